@@ -1,0 +1,1 @@
+"""R-style, formula-driven econometrics: one formula, every method, one table."""

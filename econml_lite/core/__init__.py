@@ -1,0 +1,1 @@
+"""What the methods share: learners, cross-fitting, scores and variances."""

@@ -1,0 +1,42 @@
+"""The two errors that users meet, and the wording that they share."""
+
+from collections.abc import Collection, Iterable, Sequence
+from difflib import get_close_matches
+from numbers import Integral
+
+
+class FormulaError(ValueError):
+    """The formula, or an option beside it, does not describe a model."""
+
+
+class DataError(ValueError):
+    """The data cannot support the model that was asked for."""
+
+
+def listing(items: Sequence[object], most: int = 6) -> str:
+    """The first few items, and how many more there are."""
+    shown = ", ".join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def suggestion(word: object, known: Iterable[object]) -> str:
+    """A sentence that offers the nearest known name, or else lists the names."""
+    names = {str(name).lower(): str(name) for name in known}
+    nearest = get_close_matches(str(word).lower()[:100], names, n=1)
+    if nearest:
+        return f"Did you mean {names[nearest[0]]!r}?"
+    return f"Choose from: {listing(list(names.values()), most=12)}." if names else ""
+
+
+def check_choice(option: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise FormulaError(f"{option}={value!r} is not available. {suggestion(value, choices)}")
+
+
+def check_count(option: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise FormulaError(f"{option} must be a whole number of at least {least}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""Text -> roles -> evaluated variables -> Design."""

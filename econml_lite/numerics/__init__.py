@@ -1,0 +1,1 @@
+"""Linear algebra and solvers: arrays in, arrays out."""
