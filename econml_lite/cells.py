@@ -1,0 +1,195 @@
+"""From the text cells of a CSV file or a spreadsheet to a table of named, typed columns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from econml_lite.errors import DataError
+
+TEXT = pd.ArrowDtype(pa.string())
+
+# "None" and "-" are left out: they can be a category, or zero.
+_MISSING = ["", ".", "..", "N/A", "n/a", "#N/A", "#NV", "<NA>", "NaN", "nan", "NULL", "null"]
+_GROUPING = " '’\u00a0\u202f"
+_TOTAL = r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt|mean|average):?"
+_BESIDE_A_REAL_NA = r"[A-Z]{2}|EMEA|APAC|LATAM|Europe|Asia|Africa"
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What the kind of file says about cells that could be read in two ways."""
+
+    decimal_point: bool = False  # 1.234 is a fraction
+    decimal_comma_likely: bool = False  # so 1.234 may be a thousand or more
+    na_is_missing: bool = False  # NA is never Namibia
+
+
+def table_from_cells(cells: pd.DataFrame, conventions: Conventions) -> pd.DataFrame:
+    """The table in a grid of text, without the titles, blank rows and notes around it."""
+    cells = pd.DataFrame({j: column.astype(TEXT).str.strip() for j, column in cells.items()})
+    cells.index += 1  # rows as the user counts them
+    body = _body(cells)
+    table = _typed(body, conventions)
+    _refuse_totals(table)
+    if table.columns[0] == "":
+        # R and pandas write their row numbers under a blank name. They are not a variable.
+        counter = table[""].tolist() in (list(range(k, len(table) + k)) for k in (0, 1))
+        table = table.drop(columns="") if counter else table.rename(columns={"": "rownames"})
+    return table
+
+
+def _body(cells: pd.DataFrame) -> pd.DataFrame:
+    """The rows of data, under the names in the header row."""
+    filled = cells.ne("").fillna(False).astype(bool)
+    rows, columns = filled.any(axis=1), filled.any(axis=0)
+    cells, filled = cells.loc[rows, columns], filled.loc[rows, columns]
+    if len(cells) < 2:
+        raise DataError("it needs a row of column names and, below it, rows of data.")
+    width = 1 + filled.iloc[:, 1:].sum(axis=1)  # the first column's name is often blank
+    first = cells.iloc[:, 0].fillna("")
+    comment = first.str.startswith("# ") | first.str.startswith("sep=")
+    top = ((width > 2 / 3 * width[~comment].max()) & ~comment).idxmax()
+    header = cells.loc[top].fillna("")
+    note = (comment | (width == 1) & first.str.contains(r"\pL.*[\s:]")) & (cells.shape[1] > 1)
+    body = cells.loc[top + 1 : note[::-1].idxmin()]
+    repeats = body[first[body.index] == header.iloc[0]]
+    body = body.drop(repeats.index[repeats.fillna("").eq(header).all(axis=1)])
+    used = (header != "") | filled.loc[body.index].any()
+    header, body = header[used], body.loc[:, used]
+    _check_header(header, skipped_a_table_row=(width[~comment].loc[: top - 1] > 1).any())
+    _check_rows(body, header)
+    return body.set_axis(list(header), axis=1)
+
+
+def _check_header(header: pd.Series, skipped_a_table_row: bool) -> None:
+    numeric = header[header != ""].str.fullmatch(r"[+-]?\d[\d.,]*")
+    if numeric.all() or (numeric.any() and skipped_a_table_row):
+        raise DataError(
+            f"row {header.name} holds numbers where the column names should be. "
+            "Put one row that names every column directly above the data."
+        )
+    twice = header[header.duplicated() & (header != "")]
+    if len(twice):
+        raise DataError(f"row {header.name} names two columns {twice.iloc[0]!r}. Rename one.")
+
+
+def _check_rows(body: pd.DataFrame, header: pd.Series) -> None:
+    """Refuse rows whose cells may have slipped into another column."""
+    if body.empty:
+        raise DataError(f"it has no data below the column names in row {header.name}.")
+    for position in header.index[1:][(header.iloc[1:] == "").to_numpy(bool)]:
+        row = body[position].ne("").fillna(False).idxmax()
+        raise DataError(
+            f"row {row} has {body.at[row, position]!r} in column {position + 1}, which has no "
+            f"name in row {header.name}. Name every column (from R, write with row.names=FALSE), "
+            "and put quotes around any value that holds the separator."
+        )
+    short = body.index[body.iloc[:, -1].isna()]
+    if len(short):
+        raise DataError(
+            f"row {short[0]} has {body.loc[short[0]].count()} of the {len(header)} cells, so it "
+            "is unclear which are missing. Write NA for each missing value, or delete the row."
+        )
+
+
+def _typed(body: pd.DataFrame, conventions: Conventions) -> pd.DataFrame:
+    values = {name: cells.mask(cells.isin([*_MISSING, "NA"])) for name, cells in body.items()}
+    marks = {name: _decimal_marks(cells) for name, cells in values.items()}
+    proven = {mark for mark in marks.values() if len(mark) == 1}
+    columns = {}
+    for name, cells in values.items():
+        if marks[name]:
+            mark = _choose_mark(cells, marks[name], proven, conventions)
+            columns[name] = _numbers(cells, mark)
+        else:
+            columns[name] = _words(body[name], conventions)
+    return pd.DataFrame(columns)
+
+
+def _decimal_marks(cells: pd.Series) -> str:
+    """The decimal marks under which every cell is a number: ".", ",", both or neither."""
+    marks = ""
+    for mark, thousands in (".,", ",."):
+        whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands}{_GROUPING}]\d{{3}})+)"
+        number = rf"({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?"
+        pattern = rf"[-+−]?({number}|[Ii]nf)"
+        if cells[:100].str.fullmatch(pattern).all() and cells.str.fullmatch(pattern).all():
+            marks += mark
+    return marks
+
+
+def _choose_mark(cells: pd.Series, marks: str, proven: set[str], conventions: Conventions) -> str:
+    """Settle 1,234 and 1.234 by the file's other columns, or refuse."""
+    if len(marks) == 1:
+        return marks
+    with_comma = cells.str.contains(",", regex=False).any()
+    if not with_comma and conventions.decimal_point:
+        return "."
+    if len(proven) == 1:
+        return next(iter(proven))
+    doubtful = cells[cells.str.contains("[.,]").fillna(False)]
+    if doubtful.empty or not (with_comma or proven or conventions.decimal_comma_likely):
+        return "."
+    raise DataError(
+        f"{doubtful.iloc[0]!r} in column {cells.name!r}, row {doubtful.index[0]}, could have a "
+        "decimal mark or a thousands separator. Save it with commas between columns, decimal "
+        "points and no thousands separators, or pass pandas.read_csv(path, sep=..., decimal=..., "
+        "thousands=...) as the data."
+    )
+
+
+def _numbers(cells: pd.Series, mark: str) -> np.ndarray:
+    if not cells.str.fullmatch(r"-?\d*\.?\d+" if mark == "." else r"-?\d+").all():
+        thousands = "," if mark == "." else "."
+        cells = cells.str.replace(f"[+{thousands}{_GROUPING}]", "", regex=True)
+        cells = cells.str.replace(",", ".").str.replace("−", "-")
+    digits = pa.array(cells)
+    if cells.str.fullmatch(r"-?\d+").all():
+        if not cells.hasnans and cells.str.len().max() <= 18:
+            return np.array(digits.cast(pa.int64()))
+        if (cells.str.len() > 15).any():  # identifiers, which a float would run together
+            return digits.to_numpy(zero_copy_only=False)
+    return np.array(digits.cast(pa.float64()))
+
+
+def _words(cells: pd.Series, conventions: Conventions) -> pd.api.extensions.ExtensionArray:
+    """Logicals, timestamps or text."""
+    labels = pd.Series(cells.unique(), dtype=TEXT)
+    is_na, is_missing = labels == "NA", labels.isin(_MISSING)
+    known = labels[~is_na & ~is_missing]
+    missing = [*_MISSING, "NA"]
+    if is_na.any() and not conventions.na_is_missing:
+        if known.str.fullmatch(_BESIDE_A_REAL_NA).any():
+            raise DataError(
+                f"'NA' in column {cells.name!r}, row {(cells == 'NA').idxmax()}, could be a "
+                "missing value or a place, such as Namibia or North America. Leave missing cells "
+                "empty and spell the place out, or pass pandas.read_csv(path) as the data, with "
+                "keep_default_na=False and na_values='' if it is a place."
+            )
+    cells = cells.mask(cells.isin(missing))
+    if known.str.lower().isin(["true", "false"]).all():
+        return (cells.str.lower() == "true").astype("boolean" if cells.hasnans else bool).array
+    if known.str.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d").all():
+        return pd.to_datetime(cells).array
+    return pa.array(cells).to_pandas().array
+
+
+def _refuse_totals(table: pd.DataFrame) -> None:
+    """A row of totals would enter a regression as one enormous observation."""
+    rows = []
+    for _, column in table.select_dtypes(["object", "string"]).items():
+        labels = column.drop_duplicates(keep=False).dropna().astype(TEXT)
+        rows += list(labels.index[labels.str.fullmatch(_TOTAL)])
+    numbers = table.select_dtypes("number")
+    last, above = numbers.iloc[-1].dropna(), numbers.iloc[:-1]
+    if len(last) and table.iloc[-1].hasnans:  # no label, so go by the sums
+        above = above[last.index]
+        if (above.gt(0).sum() > 2).all() and np.allclose(last, above.sum(), rtol=1e-9, atol=0):
+            rows.append(table.index[-1])
+    if rows:
+        raise DataError(
+            f"row {rows[0]} looks like a total or an average, not an observation. Delete the row "
+            "or, if it is an observation, read the file with pandas and pass the frame."
+        )
