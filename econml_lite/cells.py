@@ -11,8 +11,12 @@ from econml_lite.errors import DataError
 TEXT = pd.ArrowDtype(pa.string())
 
 # "None" and "-" are left out: they can be a category, or zero.
-_MISSING = ["", ".", "..", "N/A", "n/a", "#N/A", "#NV", "<NA>", "NaN", "nan", "NULL", "null"]
-_GROUPING = " '’\u00a0\u202f"
+_MISSING = [
+    *["", ".", "..", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null"],
+    *["#N/A", "#DIV/0!", "#NUM!", "#REF!", "#VALUE!", "#NAME?", "#NULL!"],  # spreadsheet errors
+]
+_UNITS = {"$": 1, "€": 1, "£": 1, "%": 100}  # and what to divide by
+_GROUPING = " '’\u202f"
 _TOTAL = r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt|mean|average):?"
 _BESIDE_A_REAL_NA = r"[A-Z]{2}|EMEA|APAC|LATAM|Europe|Asia|Africa"
 
@@ -21,14 +25,13 @@ _BESIDE_A_REAL_NA = r"[A-Z]{2}|EMEA|APAC|LATAM|Europe|Asia|Africa"
 class Conventions:
     """What the kind of file says about cells that could be read in two ways."""
 
-    decimal_point: bool = False  # 1.234 is a fraction
-    decimal_comma_likely: bool = False  # so 1.234 may be a thousand or more
+    separator: str | None  # None for a spreadsheet
     na_is_missing: bool = False  # NA is never Namibia
 
 
 def table_from_cells(cells: pd.DataFrame, conventions: Conventions) -> pd.DataFrame:
     """The table in a grid of text, without the titles, blank rows and notes around it."""
-    cells = pd.DataFrame({j: column.astype(TEXT).str.strip() for j, column in cells.items()})
+    cells = pd.DataFrame({j: _trimmed(column) for j, column in cells.items()})
     cells.index += 1  # rows as the user counts them
     body = _body(cells)
     table = _typed(body, conventions)
@@ -37,7 +40,11 @@ def table_from_cells(cells: pd.DataFrame, conventions: Conventions) -> pd.DataFr
         # R and pandas write their row numbers under a blank name. They are not a variable.
         counter = table[""].tolist() in (list(range(k, len(table) + k)) for k in (0, 1))
         table = table.drop(columns="") if counter else table.rename(columns={"": "rownames"})
-    return table
+    return table.reset_index(drop=True)
+
+
+def _trimmed(cells: pd.Series) -> pd.Series:
+    return cells.astype(TEXT).str.replace("\u00a0", " ", regex=False).str.strip()
 
 
 def _body(cells: pd.DataFrame) -> pd.DataFrame:
@@ -49,7 +56,8 @@ def _body(cells: pd.DataFrame) -> pd.DataFrame:
         raise DataError("it needs a row of column names and, below it, rows of data.")
     width = 1 + filled.iloc[:, 1:].sum(axis=1)  # the first column's name is often blank
     first = cells.iloc[:, 0].fillna("")
-    comment = first.str.startswith("# ") | first.str.startswith("sep=")
+    length = cells.count(axis=1)
+    comment = first.str.startswith("#") & (length != length.mode().max())
     top = ((width > 2 / 3 * width[~comment].max()) & ~comment).idxmax()
     header = cells.loc[top].fillna("")
     note = (comment | (width == 1) & first.str.contains(r"\pL.*[\s:]")) & (cells.shape[1] > 1)
@@ -79,7 +87,9 @@ def _check_rows(body: pd.DataFrame, header: pd.Series) -> None:
     """Refuse rows whose cells may have slipped into another column."""
     if body.empty:
         raise DataError(f"it has no data below the column names in row {header.name}.")
-    for position in header.index[1:][(header.iloc[1:] == "").to_numpy(bool)]:
+    unnamed = [position for position, name in header.iloc[1:].items() if not name]
+    if unnamed:
+        position = unnamed[0]
         row = body[position].ne("").fillna(False).idxmax()
         raise DataError(
             f"row {row} has {body.at[row, position]!r} in column {position + 1}, which has no "
@@ -95,17 +105,29 @@ def _check_rows(body: pd.DataFrame, header: pd.Series) -> None:
 
 
 def _typed(body: pd.DataFrame, conventions: Conventions) -> pd.DataFrame:
-    values = {name: cells.mask(cells.isin([*_MISSING, "NA"])) for name, cells in body.items()}
-    marks = {name: _decimal_marks(cells) for name, cells in values.items()}
+    figures = {name: _figures(cells) for name, cells in body.items()}
+    marks = {name: _decimal_marks(cells) for name, (cells, _) in figures.items()}
     proven = {mark for mark in marks.values() if len(mark) == 1}
     columns = {}
-    for name, cells in values.items():
-        if marks[name]:
-            mark = _choose_mark(cells, marks[name], proven, conventions)
-            columns[name] = _numbers(cells, mark)
+    for name, (cells, divisor) in figures.items():
+        # Among decimal points in a comma-separated file, "1,2" is more likely a list of answers.
+        listed = marks[name] == "," and "." in proven and conventions.separator == ","
+        if marks[name] and not listed:
+            numbers = _numbers(cells, _choose_mark(cells, marks[name], proven, conventions))
+            columns[name] = numbers if divisor == 1 else numbers / divisor
         else:
             columns[name] = _words(body[name], conventions)
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns, index=body.index)
+
+
+def _figures(cells: pd.Series) -> tuple[pd.Series, int]:
+    """Cells without missing-value codes or a unit that all of them carry, and its divisor."""
+    cells = cells.mask(cells.isin(_MISSING))
+    first = cells.get(cells.first_valid_index(), "")
+    for unit, divisor in _UNITS.items():
+        if unit in first and cells.str.contains(unit, regex=False).all():
+            return cells.str.replace(unit, "", n=1, regex=False).str.strip(), divisor
+    return cells, 1
 
 
 def _decimal_marks(cells: pd.Series) -> str:
@@ -124,19 +146,22 @@ def _choose_mark(cells: pd.Series, marks: str, proven: set[str], conventions: Co
     """Settle 1,234 and 1.234 by the file's other columns, or refuse."""
     if len(marks) == 1:
         return marks
-    with_comma = cells.str.contains(",", regex=False).any()
-    if not with_comma and conventions.decimal_point:
-        return "."
-    if len(proven) == 1:
-        return next(iter(proven))
     doubtful = cells[cells.str.contains("[.,]").fillna(False)]
-    if doubtful.empty or not (with_comma or proven or conventions.decimal_comma_likely):
+    if doubtful.empty:
         return "."
+    points_only = not doubtful.str.contains(",").any()
+    if points_only and "," not in proven and conventions.separator not in (";", None):
+        return "."
+    # A spreadsheet's text cells need not follow its numbers, nor quoted cells their neighbours.
+    if conventions.separator and proven == {"."}:
+        return "."
+    if conventions.separator not in (",", None) and proven == {","}:
+        return ","
     raise DataError(
         f"{doubtful.iloc[0]!r} in column {cells.name!r}, row {doubtful.index[0]}, could have a "
-        "decimal mark or a thousands separator. Save it with commas between columns, decimal "
-        "points and no thousands separators, or pass pandas.read_csv(path, sep=..., decimal=..., "
-        "thousands=...) as the data."
+        "decimal mark or a thousands separator. Save plain numbers (in a CSV file, with decimal "
+        "points and commas between columns), or read the file with pandas, giving decimal= and "
+        "thousands=, and pass the frame."
     )
 
 
@@ -157,18 +182,16 @@ def _numbers(cells: pd.Series, mark: str) -> np.ndarray:
 def _words(cells: pd.Series, conventions: Conventions) -> pd.api.extensions.ExtensionArray:
     """Logicals, timestamps or text."""
     labels = pd.Series(cells.unique(), dtype=TEXT)
-    is_na, is_missing = labels == "NA", labels.isin(_MISSING)
-    known = labels[~is_na & ~is_missing]
-    missing = [*_MISSING, "NA"]
-    if is_na.any() and not conventions.na_is_missing:
-        if known.str.fullmatch(_BESIDE_A_REAL_NA).any():
-            raise DataError(
-                f"'NA' in column {cells.name!r}, row {(cells == 'NA').idxmax()}, could be a "
-                "missing value or a place, such as Namibia or North America. Leave missing cells "
-                "empty and spell the place out, or pass pandas.read_csv(path) as the data, with "
-                "keep_default_na=False and na_values='' if it is a place."
-            )
-    cells = cells.mask(cells.isin(missing))
+    known = labels[~labels.isin(_MISSING)]
+    doubtful = (labels == "NA").any() and not conventions.na_is_missing
+    if doubtful and known.str.fullmatch(_BESIDE_A_REAL_NA).any():
+        raise DataError(
+            f"'NA' in column {cells.name!r}, row {(cells == 'NA').idxmax()}, could be a missing "
+            "value or a place, such as Namibia or North America. Leave missing cells empty and "
+            "spell the place out, or read the file with pandas (for a place, give "
+            "keep_default_na=False and na_values='') and pass the frame."
+        )
+    cells = cells.mask(cells.isin(_MISSING))
     if known.str.lower().isin(["true", "false"]).all():
         return (cells.str.lower() == "true").astype("boolean" if cells.hasnans else bool).array
     if known.str.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d").all():

@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from econml_lite.cells import TEXT, Conventions, table_from_cells
 from econml_lite.errors import DataError, listing
@@ -97,13 +99,9 @@ def _read_text(content: bytes, delimiters: str = ",;\t|") -> pd.DataFrame:
     if dialect is None:
         raise DataError("its separator is unclear. Save it with commas between the columns.")
     delimiter = dialect.delimiter or ","
-    conventions = Conventions(
-        decimal_point=delimiter == ",",
-        decimal_comma_likely=delimiter == ";",
-        # R quotes all text, the header included, and leaves only a missing value bare.
-        na_is_missing=sample.startswith('"') and b'"NA"' not in content and b"\0" not in content,
-    )
-    return table_from_cells(_split(lines, delimiter), conventions)
+    # R quotes all text, the header included, and leaves only a missing value bare.
+    from_r = sample.startswith('"') and not any('"NA"' in line for line in lines)
+    return table_from_cells(_split(lines, delimiter), Conventions(delimiter, na_is_missing=from_r))
 
 
 def _split(lines: Iterable[str], delimiter: str) -> pd.DataFrame:
@@ -114,7 +112,7 @@ def _split(lines: Iterable[str], delimiter: str) -> pd.DataFrame:
     # Python strings take several times the memory of Arrow's, so convert in batches.
     batches = iter(lambda: list(islice(rows, 20_000)), [])
     try:
-        grids = [pd.DataFrame(batch, dtype=TEXT) for batch in batches]
+        grids = [_grid(batch) for batch in batches]
     except csv.Error as error:
         raise DataError(
             f"a quotation mark is stray or never closed, at or above line {rows.line_num} "
@@ -123,20 +121,35 @@ def _split(lines: Iterable[str], delimiter: str) -> pd.DataFrame:
     return pd.concat(grids or [pd.DataFrame()], ignore_index=True)
 
 
+def _grid(rows: list[list[str]]) -> pd.DataFrame:
+    width = max(1, *map(len, rows))
+    lists = pa.array(rows, pa.list_(pa.string()))
+    padded = pc.list_slice(lists, 0, width, return_fixed_size_list=True)
+    return pd.DataFrame({j: pd.array(pc.list_element(padded, j), TEXT) for j in range(width)})
+
+
 def _read_spaced_text(content: bytes) -> pd.DataFrame:
     return _read_text(content, delimiters=",;\t| ")
 
 
 def _read_excel(content: bytes) -> pd.DataFrame:
-    """The first sheet that holds anything."""
+    """The first sheet that holds a table, passing over a cover page."""
     with pd.ExcelFile(io.BytesIO(content), engine="openpyxl") as book:
-        sheets = (
-            book.parse(name, header=None, dtype=object, na_filter=False)
-            for name in book.sheet_names
-        )
-        sheet = next((sheet for sheet in sheets if not sheet.empty), pd.DataFrame())
-    cells = sheet.map(lambda value: "" if pd.isna(value) else str(value)).astype(TEXT)
-    return table_from_cells(cells, Conventions(decimal_point=True))
+        for name in book.sheet_names:
+            sheet = pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
+            if (sheet.ne("").sum(axis=1) > 1).sum() > 1:
+                break
+        else:
+            sheet = pd.read_excel(book, 0, header=None, dtype=object, na_filter=False)
+    return table_from_cells(sheet.map(_cell_text), Conventions(separator=None))
+
+
+def _cell_text(value: object) -> str:
+    text = "" if pd.isna(value) else str(value)
+    # A true number gets a fourth decimal, so that 1.234 cannot be taken for a thousand.
+    return (
+        text + "0" if isinstance(value, float) and text[-4:-3] == "." and "e" not in text else text
+    )
 
 
 def _read_stata(content: bytes) -> pd.DataFrame:
