@@ -1,5 +1,7 @@
 """From the text cells of a CSV file or a spreadsheet to a table of named, typed columns."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,8 +18,9 @@ _MISSING = [
     *["#N/A", "#DIV/0!", "#NUM!", "#REF!", "#VALUE!", "#NAME?", "#NULL!"],  # spreadsheet errors
 ]
 _UNITS = {"$": 1, "€": 1, "£": 1, "%": 100}  # and what to divide by
+_PLAIN_NAME = re.compile(r'[^\W\d][^"\r\n\u00a0]*')
 _GROUPING = " '’\u202f"
-_TOTAL = r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt|mean|average):?"
+_TOTAL = r"(?i)((grand )?totals?|sum|summe|gesamt|mean|average):?"
 _BESIDE_A_REAL_NA = r"[A-Z]{2}|EMEA|APAC|LATAM|Europe|Asia|Africa"
 
 
@@ -33,12 +36,57 @@ def table_from_cells(cells: pd.DataFrame, conventions: Conventions) -> pd.DataFr
     """The table in a grid of text, without the titles, blank rows and notes around it."""
     cells = pd.DataFrame({j: _trimmed(column) for j, column in cells.items()})
     cells.index += 1  # rows as the user counts them
-    body = _body(cells)
-    table = _typed(body, conventions)
+    return _observations(_typed(_body(cells), conventions))
+
+
+def table_from_plain_text(text: str, conventions: Conventions) -> pd.DataFrame | None:
+    """The same table, many times faster, or None unless the file needs no tidying."""
+    from pyarrow import csv
+
+    if conventions.separator not in (",", "\t", "|"):
+        return None
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(text.encode()),
+            csv.ReadOptions(block_size=1 << 24),
+            csv.ParseOptions(delimiter=conventions.separator, newlines_in_values=True),
+            csv.ConvertOptions(
+                null_values=_MISSING, true_values=[], false_values=[], timestamp_parsers=["none"]
+            ),
+        )
+        names = [name.strip() for name in table.column_names]
+        if len(set(names)) < len(names) or not all(map(_PLAIN_NAME.fullmatch, names[1:])):
+            return None
+        columns = [_plain_column(column, conventions) for column in table.columns]
+        if len(names) < 2 or len(table) == 0 or any(column is None for column in columns):
+            return None
+        frame = pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
+        # Without a number, a row could be blank, a note or a second header.
+        has_a_number = frame.iloc[:, 1:].select_dtypes("number").notna().any(axis=1)
+        return _observations(frame) if has_a_number.all() else None
+    except (pa.ArrowInvalid, DataError):
+        return None  # table_from_cells finds the row at fault
+
+
+def _plain_column(column: pa.ChunkedArray, conventions: Conventions) -> object:
+    if column.type in (pa.int64(), pa.float64()):
+        values = column.to_numpy()
+        exact = values.dtype.kind == "i" or not (np.abs(values[np.isfinite(values)]) >= 1e15).any()
+        return values.copy() if exact else None
+    if column.type not in (pa.string(), pa.date32()):
+        return None
+    cells = _trimmed(pd.Series(column.cast(pa.string()).fill_null(""), dtype=TEXT))
+    # A line break or a quotation mark may come from a quote that was never closed.
+    if _decimal_marks(_figures(cells)[0]) or cells.drop_duplicates().str.contains('["\r\n]').any():
+        return None
+    return _words(cells, conventions)
+
+
+def _observations(table: pd.DataFrame) -> pd.DataFrame:
     _refuse_totals(table)
     if table.columns[0] == "":
         # R and pandas write their row numbers under a blank name. They are not a variable.
-        counter = table[""].tolist() in (list(range(k, len(table) + k)) for k in (0, 1))
+        counter = any(np.array_equal(table[""], np.arange(len(table)) + k) for k in (0, 1))
         table = table.drop(columns="") if counter else table.rename(columns={"": "rownames"})
     return table.reset_index(drop=True)
 
@@ -195,7 +243,8 @@ def _words(cells: pd.Series, conventions: Conventions) -> pd.api.extensions.Exte
     if known.str.lower().isin(["true", "false"]).all():
         return (cells.str.lower() == "true").astype("boolean" if cells.hasnans else bool).array
     if known.str.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d").all():
-        return pd.to_datetime(cells).array
+        with suppress(ValueError):  # such as a database's 0000-00-00
+            return pd.to_datetime(cells).array
     return pa.array(cells).to_pandas().array
 
 
@@ -203,8 +252,12 @@ def _refuse_totals(table: pd.DataFrame) -> None:
     """A row of totals would enter a regression as one enormous observation."""
     rows = []
     for _, column in table.select_dtypes(["object", "string"]).items():
-        labels = column.drop_duplicates(keep=False).dropna().astype(TEXT)
-        rows += list(labels.index[labels.str.fullmatch(_TOTAL)])
+        # A label that repeats is a category, and one in mid-table may be the oil company.
+        labels = column.astype(TEXT)
+        ends = pd.concat([labels[:1], labels[1:][-5:]]).dropna()
+        candidates = ends[ends.str.fullmatch(_TOTAL)]
+        rows += [row for row, label in candidates.items() if (labels == label).sum() == 1]
+        rows += list(labels.index[labels.str.match("(?i)sub-?total").fillna(False)])
     numbers = table.select_dtypes("number")
     last, above = numbers.iloc[-1].dropna(), numbers.iloc[:-1]
     if len(last) and table.iloc[-1].hasnans:  # no label, so go by the sums

@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
@@ -18,7 +19,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from econml_lite.cells import TEXT, Conventions, table_from_cells
+from econml_lite.cells import TEXT, Conventions, table_from_cells, table_from_plain_text
 from econml_lite.errors import DataError, listing
 
 _DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
@@ -89,19 +90,24 @@ def _read_text(content: bytes, delimiters: str = ",;\t|") -> pd.DataFrame:
     if found["encoding"] is None:
         raise DataError("it is not text. Correct its extension, or save it as CSV UTF-8.")
     try:
-        lines = io.StringIO(content.decode(found["encoding"]), newline=None).readlines()
+        text = content.decode(found["encoding"])
     except UnicodeDecodeError as error:
         raise DataError(
             "its encoding is not UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8."
         ) from error
-    sample = "".join(line[:2000].strip(" \n") + "\n" for line in lines[:100])
+    # Long quoted text is emptied, so that cutting the sample short cannot split it.
+    head = re.sub(r'"[^"]*("|$)', '"x"', text[:500_000]).splitlines()[:50]
+    sample = "".join(line[:500].strip(" ") + "\n" for line in head)
     dialect = clevercsv.Detector().detect(sample, delimiters=list(delimiters))
     if dialect is None:
         raise DataError("its separator is unclear. Save it with commas between the columns.")
     delimiter = dialect.delimiter or ","
     # R quotes all text, the header included, and leaves only a missing value bare.
-    from_r = sample.startswith('"') and not any('"NA"' in line for line in lines)
-    return table_from_cells(_split(lines, delimiter), Conventions(delimiter, na_is_missing=from_r))
+    conventions = Conventions(delimiter, na_is_missing=text.startswith('"') and '"NA"' not in text)
+    table = table_from_plain_text(text, conventions)
+    if table is None:
+        table = table_from_cells(_split(io.StringIO(text, newline=None), delimiter), conventions)
+    return table
 
 
 def _split(lines: Iterable[str], delimiter: str) -> pd.DataFrame:

@@ -12,6 +12,7 @@ import rdata
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from econml_lite import cells, files
 from econml_lite.errors import DataError
 from econml_lite.files import read_file
 
@@ -116,6 +117,17 @@ def test_na_among_text_is_missing_where_it_cannot_be_a_place(read, text):
     assert read(text)["x"].isna().tolist() == [False, True]
 
 
+@pytest.mark.parametrize("labels", [["Total", "Men"] * 2, ["BP", "Total", *"abcde"]])
+def test_total_can_be_a_category_or_a_firm(read, labels):
+    assert read("x,y\n" + "".join(f"{label},1\n" for label in labels))["x"].tolist() == labels
+
+
+@pytest.mark.parametrize("sep", ",;\t")
+def test_long_quoted_text_does_not_hide_the_separator(read, sep):
+    frame = CLEAN.assign(speech='Up, "down"; a|b\nand on. ' * 500 + "End")
+    pd.testing.assert_frame_equal(read(frame.to_csv(sep=sep, index=False)), frame)
+
+
 def test_a_name_that_starts_like_a_comment_is_kept(read):
     assert read("# of kids,age\n1,30\n2,40\n").to_dict("list") == {
         "# of kids": [1, 2],
@@ -140,6 +152,7 @@ def test_a_name_that_starts_like_a_comment_is_kept(read):
         (CSV.replace(",age", ",wage"), "names two columns 'wage'"),
         ("1,2.5\n3,4.5\n", "row 1 holds numbers where the column names should be"),
         (CSV.replace("wage", ""), "row 2 holds numbers where the column names should be"),
+        ("id,x\n1,5\nSubtotal,5\n2,6\nSubtotal,6\n", "row 3 looks like a total"),
         ("x,y\n", "rows of data"),
         ("", "rows of data"),
         (b"PK\x03\x04" + bytes(40), "not text"),
@@ -281,3 +294,26 @@ def test_any_text_gives_a_frame_or_one_of_our_own_messages(tmp_path_factory, pie
     except DataError as error:
         outcome = str(error).startswith("Cannot read any.txt: ")
     assert outcome
+
+
+def test_the_fast_path_for_plain_files_agrees_with_the_general_one(read, monkeypatch):
+    random = np.random.default_rng(0)
+    kinds = [
+        ["1", "-20", "007"],
+        ["1.234", "2", "1e-3", "inf"],
+        ["male", "b c", '"x, y"'],
+        ["TRUE", "false"],
+        ["2020-01-31", "1999-12-01"],
+    ]
+    odd = ["", "NA", ".", " 1", "Total", '"1,5"', '"open', "$5", "9" * 20, "EU", "0", "12:30"]
+    fast_reads = 0
+    for _ in range(200):
+        grid = [random.choice(kinds[k], 4).tolist() for k in [*random.integers(5, size=2), 1]]
+        grid[random.integers(3)][random.integers(4)] = random.choice(odd)
+        text = "\n".join(map(",".join, [("a", "b", "c"), *zip(*grid, strict=True)]))
+        fast = cells.table_from_plain_text(text, cells.Conventions(","))
+        if fast is not None:
+            fast_reads += 1
+            monkeypatch.setattr(files, "table_from_plain_text", lambda *_: None)
+            pd.testing.assert_frame_equal(fast, read(text), check_exact=True, obj=repr(text))
+    assert fast_reads > 50
