@@ -1,8 +1,14 @@
 """The two errors that users meet, and the wording that they share."""
 
-from collections.abc import Collection, Iterable, Sequence
+import inspect
+from collections.abc import Callable, Collection, Iterable, Sequence
 from difflib import get_close_matches
+from functools import wraps
 from numbers import Integral
+from typing import ParamSpec, TypeVar
+
+Options = ParamSpec("Options")
+Result = TypeVar("Result")
 
 
 class FormulaError(ValueError):
@@ -40,3 +46,23 @@ def check_choice(option: str, value: object, choices: Collection[str]) -> None:
 def check_count(option: str, value: object, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise FormulaError(f"{option} must be a whole number of at least {least}, not {value!r}.")
+
+
+def verb(function: Callable[Options, Result]) -> Callable[Options, Result]:
+    """Make a public function answer a misspelt option with the nearest real one."""
+    known = inspect.signature(function).parameters
+    required = [
+        name for name, p in known.items() if p.kind is p.KEYWORD_ONLY and p.default is p.empty
+    ]
+
+    @wraps(function)
+    def checked(*args: Options.args, **options: Options.kwargs) -> Result:
+        for option in options:
+            if option not in known:
+                hint = suggestion(option, known)
+                raise FormulaError(f"{function.__name__}() has no option {option!r}. {hint}")
+        if missing := [f"{name}=" for name in required if name not in options]:
+            raise FormulaError(f"{function.__name__}() needs {' and '.join(missing)}.")
+        return function(*args, **options)
+
+    return checked

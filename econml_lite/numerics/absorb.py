@@ -1,0 +1,99 @@
+"""Fixed effects: remove group means instead of estimating a dummy for each group."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..errors import DataError
+from .rows import Array, Groups, group_sums, weighted
+
+TOLERANCE = 1e-12
+MAX_SHORT_SIDE = 600
+
+
+def absorb(
+    values: Array, effects: Sequence[Groups], weights: Array | None = None
+) -> tuple[Array, list[Array]]:
+    """What is left of each column after the effects, and the effects (levels x columns)."""
+    if len(effects) == 1:
+        (groups,) = effects
+        mass = np.bincount(groups.codes, weights, groups.count)
+        levels = [group_sums(weighted(values, weights), groups.codes, groups.count) / mass[:, None]]
+    elif len(effects) == 2 and _is_short_panel(*effects):
+        levels = _two_way(values, effects, weights)
+    else:
+        levels = _many_way(values, effects, weights)
+    left = np.array(values, order="F")
+    for groups, level in zip(effects, levels, strict=True):
+        for j in range(left.shape[1]):
+            left[:, j] -= np.take(level[:, j], groups.codes)
+    return left, levels
+
+
+def _is_short_panel(first: Groups, second: Groups) -> bool:
+    short, cells = min(first.count, second.count), first.count * second.count
+    return short <= MAX_SHORT_SIDE and cells <= 8 * len(first.codes) + 100_000
+
+
+def _two_way(values: Array, effects: Sequence[Groups], weights: Array | None) -> list[Array]:
+    """By FWL: sweep out the units, which leaves a small regression on the period dummies."""
+    units, periods = sorted(effects, key=lambda groups: -groups.count)
+    cells = units.codes * periods.count + periods.codes
+    mass = np.bincount(cells, weights, units.count * periods.count).reshape(units.count, -1)
+    mass = mass.astype(float, copy=False)
+    unit_mass, root = mass.sum(axis=1, keepdims=True), np.sqrt(mass.sum(axis=0))[:, None]
+    values = weighted(values, weights)
+    unit_means = group_sums(values, units.codes, units.count) / unit_mass
+    cross = group_sums(values, periods.codes, periods.count) - mass.T @ unit_means
+    shares = mass / unit_mass
+    spectrum, vectors = np.linalg.eigh(np.eye(periods.count) - mass.T @ shares / root / root.T)
+    vectors = vectors[:, spectrum > 1e-11] / root  # one zero for each connected set of units
+    by_period = vectors / spectrum[spectrum > 1e-11] @ (vectors.T @ cross)
+    by_unit = unit_means - shares @ by_period
+    return [by_unit, by_period] if units is effects[0] else [by_period, by_unit]
+
+
+def _many_way(values: Array, effects: Sequence[Groups], weights: Array | None) -> list[Array]:
+    import within
+
+    codes = np.array([groups.codes for groups in effects], dtype=np.uint32).T
+    # The solver's tolerance is relative to each column, so its level must not hide its spread.
+    centre = values.mean(axis=0)
+    scale = np.abs(values - centre).max(axis=0) + np.finfo(float).tiny
+    solution = within.solve_batch(
+        codes,
+        np.asfortranarray((values - centre) / scale),
+        weights=None if weights is None else weights / weights.mean(),
+        options=within.LsmrOptions(tol=TOLERANCE, maxiter=10_000),
+    )
+    if not all(solution.converged):
+        raise DataError("The fixed effects did not converge. Absorb fewer, or coarser, effects.")
+    ends = np.cumsum([groups.count for groups in effects])
+    levels = np.split(solution.x * scale, ends[:-1])
+    levels[0] = levels[0] + centre
+    return levels
+
+
+def singletons(effects: Sequence[Groups]) -> Array:
+    """Rows alone in a group, and rows left alone once those go. They carry no information."""
+    alone = np.zeros(len(effects[0].codes), dtype=bool)
+    while True:
+        before = alone.sum()
+        for groups in effects:
+            sizes = np.bincount(groups.codes[~alone] if alone.any() else groups.codes)
+            if (sizes == 1).any():
+                alone |= np.isin(groups.codes, np.flatnonzero(sizes == 1))
+        if alone.sum() == before:
+            return alone
+
+
+def parameters(effects: Sequence[Groups], clusters: Sequence[Groups] = ()) -> int:
+    """The degrees of freedom that the effects use, as in fixest: none if nested in a cluster."""
+    if not effects:
+        return 0
+    counted = (
+        groups
+        for groups in effects
+        if not any(groups is cluster or groups.nested_in(cluster) for cluster in clusters)
+    )
+    return 1 + sum(groups.count - 1 for groups in counted)

@@ -1,0 +1,77 @@
+"""Logistic regression as repeated weighted least squares, with or without a penalty."""
+
+import numpy as np
+from scipy.special import expit
+
+from ..errors import DataError
+from .lasso import Ridge, solve_lasso
+from .least_squares import LeastSquares
+from .matrix import Matrix
+from .rows import Array, means, weighted
+from .standardised import Standardised
+
+MAX_STEPS = 200
+
+
+def logistic(
+    matrix: Matrix,
+    target: Array,
+    weights: Array | None = None,
+    lasso: float = 0.0,
+    ridge: float = 0.0,
+    scale: Array | None = None,
+) -> Array:
+    """Minimise minus the log-likelihood + lasso * |scale * b|_1 + ridge * |scale * b|^2 / 2.
+
+    The matrix has an intercept, which is not penalised.
+    """
+    size = np.zeros(matrix.n_columns) if scale is None else np.where(np.isfinite(scale), scale, 0)
+
+    def loss(coef: Array) -> tuple[float, Array]:
+        index = matrix.matvec(coef)
+        misfit = weighted(np.logaddexp(0, index) - target * index, weights).sum()
+        scaled = size * coef
+        return misfit + lasso * np.abs(scaled).sum() + ridge * scaled @ scaled / 2, index
+
+    share = np.clip(means(target, weights), 1e-9, 1 - 1e-9)
+    coef = np.zeros(matrix.n_columns)
+    coef[0] = np.log(share / (1 - share))
+    best, index = loss(coef)
+    # The loss converges even where a cell holds one class and its coefficient cannot.
+    tolerance = 1e-10 * best
+    for _ in range(MAX_STEPS):
+        probability = expit(index)
+        curvature = np.maximum(probability * (1 - probability), 1e-9)
+        working = (index + (target - probability) / curvature)[:, None]
+        curvature = weighted(curvature, weights)
+        if scale is None:
+            goal = LeastSquares(matrix, working, curvature).coef[:, 0]
+        else:
+            goal = _penalised_step(matrix, working, curvature, coef, lasso, ridge, scale)
+        for halvings in range(30):
+            trial = coef + (goal - coef) / 2**halvings
+            value, index = loss(trial)
+            if value <= best + tolerance:
+                break
+        gain, best, coef = best - value, value, trial
+        if gain <= tolerance:
+            return coef
+    raise DataError("The logistic regression did not converge. Try learner='lasso'.")
+
+
+def _penalised_step(
+    matrix: Matrix,
+    working: Array,
+    curvature: Array,
+    coef: Array,
+    lasso: float,
+    ridge: float,
+    scale: Array,
+) -> Array:
+    moments = Standardised.of(matrix, working, curvature).rescaled(scale)
+    cross = moments.cross[:, 0]
+    if not lasso:
+        return moments.matrix_coef(Ridge(moments).solve(cross, ridge), 0)
+    penalty = np.where(moments.varies, lasso, np.inf)
+    solution = solve_lasso(moments.gram, cross, penalty, moments.standard_coef(coef), ridge)
+    return moments.matrix_coef(solution, 0)

@@ -1,0 +1,267 @@
+"""The controls matrix: stored rows plus an index into them, read in blocks.
+
+Survey data has few distinct rows, so sums over people become sums over cells. Dense data has no
+index, and its rows are built a block at a time. Least squares and the Lasso see no difference.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy.sparse import coo_array
+
+from ..errors import DataError
+from .rows import Array, crossprod, distinct_rows, group_sums, side_by_side, take_rows, weighted
+
+BLOCK_CELLS = 2**20  # a block of this many numbers stays in the processor's cache
+KEPT_CELLS = 2**24  # rows up to this size are built once and kept
+MAX_BYTES = 8 * 2**30
+
+
+def check_memory(n_rows: int, n_columns: int, purpose: str) -> None:
+    needed = 8 * n_rows * n_columns
+    if needed > MAX_BYTES:
+        raise DataError(
+            f"{purpose} needs a {n_rows:,} x {n_columns:,} array ({needed / 2**30:,.0f} GB), and "
+            f"the limit is {MAX_BYTES // 2**30} GB. Use fewer interactions, or absorb large "
+            "factors with fe()."
+        )
+
+
+class Rows(Protocol):
+    """An array, or anything that builds a slice of its rows on request."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: slice, /) -> Array: ...
+
+
+class Matrix:
+    """A matrix whose row i is `rows[index[i]]`, or `rows[i]` when there is no index.
+
+    With a `shift`, the first column is the intercept and the others have had `shift` taken off,
+    which keeps the Gram matrix accurate for variables such as the calendar year.
+    """
+
+    def __init__(self, rows: Rows, index: Array | None = None, shift: Array | None = None):
+        self.n_stored, self.n_columns = rows.shape
+        self.rows = rows[:] if self.n_stored * self.n_columns <= KEPT_CELLS else rows
+        self.index = index
+        self.shift = shift
+        self.n_rows = self.n_stored if index is None else len(index)
+
+    @classmethod
+    def with_intercept(cls, values: Array) -> "Matrix":
+        shift = np.r_[0.0, typical_row(values)]
+        rows = side_by_side(np.ones(len(values)), values)
+        rows -= shift
+        return cls(rows, shift=shift)
+
+    def gram(self, weights: Array | None = None) -> Array:
+        """X'WX."""
+        return self.moments(np.empty((self.n_rows, 0)), weights)[0]
+
+    def crossprod(self, values: Array) -> Array:
+        """X'v."""
+        values = self._per_stored_row(values)
+        return np.sum([block.T @ values[rows] for rows, block in self._blocks()], axis=0)
+
+    def moments(self, targets: Array, weights: Array | None = None) -> tuple[Array, Array]:
+        """X'WX and X'WY, in one pass."""
+        check_memory(self.n_columns, self.n_columns, "The Gram matrix")
+        mass, targets = self._mass(weights), self._per_stored_row(weighted(targets, weights))
+        gram = np.zeros((self.n_columns, self.n_columns))
+        cross = np.zeros((self.n_columns, targets.shape[1]))
+        for rows, block in self._blocks():
+            cross += block.T @ targets[rows]
+            if mass is not None:
+                block = block * np.sqrt(mass[rows])[:, None]
+            gram += block.T @ block
+        return gram, cross
+
+    def moments_by(
+        self, codes: Array, count: int, targets: Array, weights: Array | None = None
+    ) -> tuple[Array, Array]:
+        """`moments` for each of `count` groups of rows, in one pass. Later codes are left out."""
+        check_memory(count * self.n_columns, self.n_columns, "Cross-fitting")
+        grams = np.zeros((count, self.n_columns, self.n_columns))
+        crosses = np.zeros((count, self.n_columns, targets.shape[1]))
+        for rows, block in self._blocks() if self.index is None else [(slice(None), None)]:
+            for group in range(count):
+                members = np.flatnonzero(codes[rows] == group)
+                part = (self if block is None else Matrix(block)).take(members)
+                gram, cross = part.moments(
+                    take_rows(targets[rows], members),
+                    None if weights is None else weights[rows][members],
+                )
+                grams[group] += gram
+                crosses[group] += cross
+        return grams, crosses
+
+    def triangle(self, weights: Array | None = None) -> Array:
+        """The R of a QR decomposition, which avoids squaring the condition number."""
+        mass = self._mass(weights)
+        triangle = np.empty((0, self.n_columns))
+        for rows, block in self._blocks(least=4 * self.n_columns):
+            block = weighted(block, None if mass is None else np.sqrt(mass[rows]))
+            triangle = upper_triangle(np.vstack([triangle, block]))
+        return triangle
+
+    def matvec(self, coef: Array) -> Array:
+        """Xb, for one coefficient vector or several."""
+        fitted = np.empty((self.n_stored, *coef.shape[1:]), order="F")
+        for rows, block in self._blocks():
+            fitted[rows] = block @ coef
+        return self._per_row(fitted)
+
+    def matvec_by(self, codes: Array, coef: Array) -> Array:
+        """Xb, where row i uses the coefficients in column `codes[i]`."""
+        fitted = Matrix(self.rows).matvec(coef)
+        return fitted[np.arange(self.n_rows) if self.index is None else self.index, codes]
+
+    def times(self, transform: Array) -> "Matrix":
+        """XA as a matrix that shares this one's index."""
+        return Matrix(_Transformed(self.rows, transform), self.index)
+
+    def row_squares(self) -> Array:
+        """The squared length of each row."""
+        lengths = [np.einsum("ij,ij->i", block, block) for _, block in self._blocks()]
+        return self._per_row(np.concatenate(lengths))
+
+    def column_squares(self, weights: Array | None, centre: Array | None = None) -> Array:
+        """The weighted sum of squares of each column about `centre`."""
+        mass = self._mass(weights)
+        total = np.zeros(self.n_columns)
+        for rows, block in self._blocks(cells=BLOCK_CELLS // 8, least=512):
+            squares = block.copy(order="K") if centre is None else block - centre
+            squares *= squares
+            total += squares.sum(axis=0) if mass is None else mass[rows] @ squares
+        return total
+
+    def group_sums(self, values: Array, codes: Array, count: int) -> Array:
+        """X'v within each of `count` groups of rows."""
+        check_memory(count, self.n_columns, "Clustering")
+        if self.index is not None:
+            members = coo_array((values, (codes, self.index)), shape=(count, self.n_stored))
+            return (members @ self.rows[:]).reshape(count, self.n_columns)
+        totals = np.zeros((count, self.n_columns))
+        for rows, block in self._blocks(least=4 * count):
+            totals += group_sums(weighted(block, values[rows]), codes[rows], count)
+        return totals
+
+    def take(self, rows: Array) -> "Matrix":
+        """The rows at these positions."""
+        if self.index is not None:
+            return Matrix(self.rows, self.index[rows], self.shift)
+        return Matrix(take_rows(self.to_array(), rows), None, self.shift)
+
+    def every(self, step: int) -> "Matrix":
+        """One row in `step`."""
+        if self.index is not None:
+            return Matrix(self.rows, self.index[::step], self.shift)
+        return Matrix(np.asfortranarray(self.rows[::step]), None, self.shift)
+
+    def select(self, columns: Array) -> "Matrix":
+        """These columns; with an intercept, it must stay the first."""
+        shift = None if self.shift is None else self.shift[columns]
+        stored = np.concatenate([block.T[columns] for _, block in self._blocks()], axis=1).T
+        return Matrix(stored, self.index, shift)
+
+    def joined(self, other: "Matrix") -> "Matrix":
+        """These columns, then those of `other` less its intercept."""
+        shift = None
+        if self.shift is not None and other.shift is not None:
+            shift = np.r_[self.shift, other.shift[1:]]
+        parts = [(self.rows, self.index), (other.rows, other.index)]
+        cells = None
+        if self.index is not None and other.index is not None:
+            cells = distinct_rows([self.index, other.index], self.n_rows)
+        if cells is None:
+            return Matrix(_Joined(parts, self.n_rows, shift is not None), None, shift)
+        examples = cells.examples()
+        parts = [(rows, index if index is None else index[examples]) for rows, index in parts]
+        return Matrix(_Joined(parts, cells.count, shift is not None), cells.codes, shift)
+
+    def to_array(self) -> Array:
+        """Every row, as stored: with the intercept and the shift, if it has them."""
+        check_memory(self.n_rows, self.n_columns, "The full design")
+        return self._per_row(self.rows[:])
+
+    def unshift(self, coef: Array) -> Array:
+        """Coefficients for the columns as the user knows them."""
+        if self.shift is None:
+            return coef
+        coef = coef.copy()
+        coef[0] -= self.shift @ coef
+        return coef
+
+    def reshift(self, coef: Array) -> Array:
+        """The reverse of `unshift`."""
+        if self.shift is None:
+            return coef
+        coef = coef.copy()
+        coef[0] += self.shift @ coef
+        return coef
+
+    def _blocks(self, cells: int = BLOCK_CELLS, least: int = 2048) -> Iterator[tuple[slice, Array]]:
+        size = max(cells // max(self.n_columns, 8), least)
+        for start in range(0, max(self.n_stored, 1), size):
+            rows = slice(start, start + size)
+            yield rows, self.rows[rows]
+
+    def _mass(self, weights: Array | None) -> Array | None:
+        """The total weight that rests on each stored row."""
+        return weights if self.index is None else np.bincount(self.index, weights, self.n_stored)
+
+    def _per_stored_row(self, values: Array) -> Array:
+        return values if self.index is None else group_sums(values, self.index, self.n_stored)
+
+    def _per_row(self, values: Array) -> Array:
+        return values if self.index is None else take_rows(values, self.index)
+
+
+def upper_triangle(values: Array) -> Array:
+    return np.asarray(np.linalg.qr(values, mode="r"))
+
+
+def typical_row(rows: Rows) -> Array:
+    """Each column's median in a small sample: a value in the data, so taking it off is exact."""
+    if not rows.shape[0]:
+        return np.zeros(rows.shape[1])
+    sample = rows[:: max(rows.shape[0] // 63, 1)]
+    return np.sort(sample, axis=0)[len(sample) // 2]
+
+
+@dataclass(frozen=True)
+class _Transformed:
+    rows: Rows
+    transform: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.shape[0], self.transform.shape[1]
+
+    def __getitem__(self, rows: slice) -> Array:
+        if rows == slice(None):  # in blocks, since the source may be far wider than the result
+            return Matrix(self.rows).matvec(self.transform)
+        return crossprod(self.transform, self.rows[rows].T).T
+
+
+@dataclass(frozen=True)
+class _Joined:
+    parts: Sequence[tuple[Rows, Array | None]]
+    n_rows: int
+    shares_intercept: bool
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_rows, sum(rows.shape[1] for rows, _ in self.parts) - self.shares_intercept
+
+    def __getitem__(self, rows: slice) -> Array:
+        left, right = (
+            stored[rows] if index is None else take_rows(stored[:], index[rows])
+            for stored, index in self.parts
+        )
+        return side_by_side(left, right[:, int(self.shares_intercept) :])

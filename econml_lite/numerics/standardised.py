@@ -1,0 +1,115 @@
+"""The second moments of centred, unit-length columns: all that a penalised regression needs."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .least_squares import SHARE_OF_LEVEL
+from .matrix import Matrix
+from .rows import Array, means, sums_of_squares, weighted
+
+WIDE_COLUMNS = 600
+
+
+def is_wide(matrix: Matrix) -> bool:
+    """Whether working on the columns is cheaper than forming their whole Gram matrix."""
+    return matrix.n_columns > max(WIDE_COLUMNS, matrix.n_rows // 4)
+
+
+class GramOnDemand:
+    """The Gram matrix of `columns`, of which only the rows asked for are ever computed."""
+
+    def __init__(self, columns: Array):
+        self.columns = columns
+        self.known: dict[int, Array] = {}
+
+    def __getitem__(self, rows: Array) -> Array:
+        new = [j for j in rows if j not in self.known]
+        self.known.update(zip(new, self.columns[:, new].T @ self.columns, strict=True))
+        return np.array([self.known[j] for j in rows]).reshape(len(rows), self.columns.shape[1])
+
+
+@dataclass(frozen=True)
+class Standardised:
+    """Moments of a matrix with an intercept, and of some targets.
+
+    Columns keep their positions. The intercept and other constants have an infinite `scale`,
+    and so zeros in `gram` and `cross`.
+    """
+
+    mass: float  # the sum of the weights
+    mean: Array
+    scale: Array
+    gram: Array | GramOnDemand
+    cross: Array  # columns x targets
+    target_mean: Array
+    target_squares: Array  # about the mean
+
+    @classmethod
+    def of(cls, matrix: Matrix, targets: Array, weights: Array | None = None) -> "Standardised":
+        centre = means(targets, weights)
+        targets = targets - centre
+        squares = sums_of_squares(targets, weights)
+        if not is_wide(matrix):
+            return cls.from_moments(matrix, *matrix.moments(targets, weights), squares, centre)
+        columns = matrix.to_array()
+        if weights is not None:
+            rows = np.flatnonzero(weights)
+            columns, targets, weights = columns[rows], targets[rows], weights[rows]
+        root = None if weights is None else np.sqrt(weights)
+        mass = len(columns) if weights is None else weights.sum()
+        mean = means(columns, weights)
+        columns = weighted(columns - mean, root)
+        scale = _scale(matrix, sums_of_squares(columns), mean, mass)
+        columns /= scale
+        cross = columns.T @ weighted(targets, root)
+        return cls(mass, mean, scale, GramOnDemand(columns), cross, centre, squares)
+
+    @classmethod
+    def from_moments(
+        cls, matrix: Matrix, gram: Array, cross: Array, squares: Array, centre: Array | float = 0.0
+    ) -> "Standardised":
+        """From X'WX, X'WY and the diagonal of Y'WY, where Y has had `centre` taken off."""
+        mass = gram[0, 0]
+        mean, target_mean = gram[0] / mass, cross[0] / mass
+        gram = gram - np.outer(mean, gram[0])
+        scale = _scale(matrix, np.diag(gram), mean, mass)
+        gram /= np.outer(scale, scale)
+        cross = (cross - np.outer(mean, cross[0])) / scale[:, None]
+        squares = np.maximum(squares - mass * target_mean**2, 0)
+        return cls(mass, mean, scale, gram, cross, target_mean + centre, squares)
+
+    @property
+    def varies(self) -> Array:
+        return np.isfinite(self.scale)
+
+    def with_mass(self, mass: float) -> "Standardised":
+        """The moments after multiplying every weight by one number."""
+        root = np.sqrt(mass / self.mass)
+        scale, cross, squares = self.scale * root, self.cross * root, self.target_squares * root**2
+        return replace(self, mass=mass, scale=scale, cross=cross, target_squares=squares)
+
+    def rescaled(self, scale: Array) -> "Standardised":
+        """The same moments, with each column divided by `scale` instead of by its own length."""
+        ratio = np.where(self.varies, self.scale, 0) / scale
+        gram: Array | GramOnDemand
+        if isinstance(self.gram, GramOnDemand):
+            gram = GramOnDemand(self.gram.columns * ratio)
+        else:
+            gram = self.gram * np.outer(ratio, ratio)
+        return replace(self, scale=scale, gram=gram, cross=self.cross * ratio[:, None])
+
+    def matrix_coef(self, coef: Array, target: int) -> Array:
+        """Standardised coefficients as coefficients on the matrix, with the intercept."""
+        coef = coef / self.scale
+        coef[0] = self.target_mean[target] - self.mean @ coef
+        return coef
+
+    def standard_coef(self, coef: Array) -> Array:
+        return coef * np.where(self.varies, self.scale, 0)
+
+
+def _scale(matrix: Matrix, squares: Array, mean: Array, mass: float) -> Array:
+    level = mean if matrix.shift is None else mean + matrix.shift
+    rounding = mass * (1e-12 * mean**2 + (SHARE_OF_LEVEL * level) ** 2)
+    return np.sqrt(np.where(squares > rounding, squares, np.inf))
