@@ -1,0 +1,148 @@
+"""R's operators inside a term, with its rules for missing values."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from ..errors import listing
+from ..numerics.rows import Array
+from .values import (
+    Factor,
+    Logical,
+    Misuse,
+    Value,
+    as_factor,
+    is_column,
+    items,
+    number,
+    numbers,
+    refuse_numeric_text,
+    spell,
+    truth,
+)
+
+MAX_SEQUENCE = 100_000
+
+
+def aligned(*values: Array) -> tuple[Array, ...]:
+    """Refuse what R would recycle: a list of constants against a column, or two uneven lists."""
+    if len({value.shape for value in values if value.size != 1 or value.ndim == 1}) > 1:
+        raise Misuse("A list in c(...) does not match the rows. For membership, use %in%.")
+    return values
+
+
+def _arithmetic(function: Callable[..., Array], *operands: Value) -> Array:
+    return function(*aligned(*map(numbers, operands)))
+
+
+def _compare(test: Callable[[Array, Array], Array], left: Value, right: Value) -> Logical:
+    if isinstance(left, Factor | str) or isinstance(right, Factor | str):
+        left, right = _comparable(left, right, by_order=test not in (operator.eq, operator.ne))
+    a, b = aligned(numbers(left), numbers(right))
+    return Logical(np.where(np.isnan(a) | np.isnan(b), np.nan, test(a, b)))
+
+
+def _comparable(left: Value, right: Value, by_order: bool) -> tuple[Array, Array]:
+    """Both sides as positions in one list of levels."""
+    factors = [side for side in (left, right) if isinstance(side, Factor)]
+    if not factors:
+        return _number_from_text(left), _number_from_text(right)
+    if by_order and not factors[0].ordered:
+        refuse_numeric_text(factors[0])
+        raise Misuse("These categories have no order. List the ones you mean with %in% c(...).")
+    sides = [as_factor(side) if is_column(side) else _one_level(side) for side in (left, right)]
+    own = [spell(level) for level in factors[0].levels]
+    levels = list(dict.fromkeys(own + [spell(level) for side in sides for level in side.levels]))
+    if by_order and len(levels) > len(own):
+        raise Misuse(f"{levels[len(own)]!r} is not one of the levels: {listing(own)}.")
+    a, b = (np.where(side.codes < 0, np.nan, side.positions(levels)) for side in sides)
+    return a, b
+
+
+def _one_level(constant: Value) -> Factor:
+    if len(items(constant)) != 1:
+        raise Misuse("To compare with several values, use %in%.")
+    (level,) = items(constant)
+    return Factor(np.array(0 if level == level else -1), [level])
+
+
+def _number_from_text(value: Value) -> Array:
+    if not isinstance(value, str):
+        return numbers(value)
+    try:
+        return np.array(float(value))
+    except ValueError:
+        return as_date(value)
+
+
+def as_date(x: Value) -> Array:
+    if not isinstance(x, str):
+        return numbers(x)
+    try:
+        return np.array(np.datetime64(x, "D").astype(float))
+    except ValueError:
+        raise Misuse(f"{x!r} is neither a number nor a date such as '2020-03-31'.") from None
+
+
+def _and(left: Value, right: Value) -> Logical:
+    """FALSE & NA is FALSE."""
+    a, b = aligned(truth(left), truth(right))
+    return Logical(np.where((a == 0) | (b == 0), 0.0, a * b))
+
+
+def _not(value: Value) -> Logical:
+    return Logical(np.asarray(1 - truth(value)))
+
+
+def _or(left: Value, right: Value) -> Logical:
+    return _not(_and(_not(left), _not(right)))
+
+
+def _among(value: Value, choices: Value) -> Logical:
+    """Never missing, as in R: NA is among the choices only if they list NA."""
+    listed, factor = items(choices), as_factor(value)
+    if isinstance(value, Logical):
+        listed = tuple(bool(item) if item in (0, 1) else item for item in listed)
+    found = factor.positions(listed) >= 0
+    if any(item != item for item in listed):
+        found |= factor.codes < 0
+    return Logical(found.astype(float))
+
+
+def sequence(start: float, stop: float, step: float) -> tuple[float, ...]:
+    if step == 0 or not 0 <= (stop - start) / step < MAX_SEQUENCE:
+        raise Misuse(f"A sequence must run towards its end, in at most {MAX_SEQUENCE:,} steps.")
+    return tuple(start + step * np.arange(int((stop - start) / step + 1e-10) + 1))
+
+
+def _range(left: Value, right: Value) -> tuple[float, ...]:
+    if is_column(left) or is_column(right):
+        raise Misuse("Inside a function, write a*b for a product and interaction(a, b) for cells.")
+    start, stop = number(left, "The start"), number(right, "The end")
+    return sequence(start, stop, 1 if stop >= start else -1)
+
+
+OPERATORS: dict[tuple[str, int], Callable[..., Value]] = {
+    ("+", 1): numbers,
+    ("-", 1): partial(_arithmetic, np.negative),
+    ("!", 1): _not,
+    ("+", 2): partial(_arithmetic, np.add),
+    ("-", 2): partial(_arithmetic, np.subtract),
+    ("*", 2): partial(_arithmetic, np.multiply),
+    ("/", 2): partial(_arithmetic, np.divide),
+    ("^", 2): partial(_arithmetic, np.power),
+    ("%%", 2): partial(_arithmetic, np.mod),
+    ("%/%", 2): partial(_arithmetic, np.floor_divide),
+    ("==", 2): partial(_compare, operator.eq),
+    ("!=", 2): partial(_compare, operator.ne),
+    ("<", 2): partial(_compare, operator.lt),
+    ("<=", 2): partial(_compare, operator.le),
+    (">", 2): partial(_compare, operator.gt),
+    (">=", 2): partial(_compare, operator.ge),
+    ("&", 2): _and,
+    ("|", 2): _or,
+    ("%in%", 2): _among,
+    (":", 2): _range,
+}

@@ -1,0 +1,71 @@
+"""What a fit remembers of its formula, so that new rows get exactly the same columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import DataError
+from ..numerics.rows import Array
+from .coding import Column, Layout, known_levels
+from .part import Part
+from .sample import Sample, Variables
+from .table import Table
+from .terms import Model
+from .values import Factor, as_factor, spell
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    """New data, coded as in the fit. Incomplete rows are set aside."""
+
+    parts: dict[str, Part]
+    effects: list[Array]  # each row's level of each fixed effect
+    rows: Array | None
+    index: pd.Index
+
+    def label(self, values: Mapping[str, Array]) -> pd.DataFrame:
+        """Results for the complete rows, on the data's own index and with NaN for the others."""
+        frame = pd.DataFrame(dict(values), index=self.rows)
+        return frame.reindex(range(len(self.index))).set_axis(self.index)
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    model: Model
+    state: dict[str, Any]
+    layouts: dict[str, Layout]
+    columns: dict[str, list[Column]]
+    effect_levels: dict[str, list[Factor]]  # for each effect, its factors, with a row per level
+
+    def part(self, role: str, variables: Variables) -> Part:
+        values = {key: self.layouts[key].conform(v) for key, v in variables.values.items()}
+        conformed = Variables(values, variables.index, variables.n_stored)
+        return Part(self.columns[role], conformed, self.layouts)
+
+    def apply(self, data: Any, roles: Sequence[str] = ("treatments", "controls")) -> NewRows:
+        model, sample = self.model, Sample(Table(data), self.state)
+        for role in roles:
+            sample.add(role, model.used_by(model.terms[role]), group=True)
+        sample.add("effects", model.used_by(model.effects.values()))
+        sample.drop_incomplete()
+        parts = {role: self.part(role, sample.roles[role]) for role in roles}
+        effects = [self._effect(name, sample.roles["effects"]) for name in model.effects]
+        return NewRows(parts, effects, sample.rows, sample.table.index)
+
+    def _effect(self, name: str, variables: Variables) -> Array:
+        known = self.effect_levels[name]
+        factors = [
+            known_levels(
+                self.model.variables[key].label, as_factor(variables.values[key]), f.levels
+            )
+            for key, f in zip(self.model.effects[name], known, strict=True)
+        ]
+        cells, new = (pd.MultiIndex.from_arrays([f.codes for f in fs]) for fs in (known, factors))
+        positions = cells.get_indexer(new)
+        if len(unseen := np.flatnonzero(positions < 0)):
+            level = ":".join(spell(f.levels[f.codes[unseen[0]]]) for f in factors)
+            raise DataError(f"fe({name}) has no estimate for the level {level!r}.")
+        return positions

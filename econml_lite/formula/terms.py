@@ -1,0 +1,274 @@
+"""Term algebra: from a formula's tree to the terms in each role, with R's meanings."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import reduce
+from math import comb
+
+import numpy as np
+from formulaic.parser import DefaultOperatorResolver
+from formulaic.parser.types import Factor, OrderedSet
+from formulaic.parser.types import Term as Product
+
+from ..errors import FormulaError
+from .evaluate import check_name, columns_in, evaluate
+from .syntax import COMPARISONS, Node, name_node, parse
+from .table import Table
+
+MAX_COLUMNS = 50_000
+ROLES = ("treatments", "controls", "instruments")
+_ALGEBRA = {op.symbol: op for op in DefaultOperatorResolver().operators if op.arity == 2}
+
+Term = tuple[str, ...]  # the standard spellings of the variables that it multiplies
+
+
+@dataclass
+class Model:
+    """Who plays which role. Nothing has been computed from the rows yet."""
+
+    text: str
+    outcome: Node | None
+    parts: list[Node]
+    terms: dict[str, list[Term]] = field(default_factory=dict)
+    variables: dict[str, Node] = field(default_factory=dict)
+    pairs: dict[str, list[Term]] = field(default_factory=dict)  # the terms inside each flexible()
+    effects: dict[str, Term] = field(default_factory=dict)
+    intercept: bool = True
+    every_level: bool = False  # no base levels, for tables of means
+
+    def used_by(self, terms: Iterable[Term]) -> dict[str, Node]:
+        """The variables that must be evaluated for these terms."""
+        found: dict[str, Node] = {}
+        for term in terms:
+            for key in term:
+                if key in self.pairs:
+                    found |= self.used_by(self.pairs[key])
+                else:
+                    found[key] = self.variables[key]
+        return found
+
+    def labels(self, role: str) -> list[str]:
+        return [
+            ":".join("products of pairs" if k in self.pairs else self._label(k) for k in term)
+            for term in self.terms[role]
+        ]
+
+    def _label(self, key: str) -> str:
+        node = self.variables[key]
+        return node.label if node.kind == "name" else node.text
+
+
+def too_many(node: Node, what: str) -> FormulaError:
+    return node.error(
+        f"This expands to more than {MAX_COLUMNS:,} {what}. Use fewer variables or lower-order "
+        "interactions, or let el.dml's trees find the interactions."
+    )
+
+
+def read_model(
+    formula: str, table: Table, reserved: Collection[str] = (), absorb: bool = True
+) -> Model:
+    """Parse a formula. `reserved` columns have another role, so '.' leaves them out.
+
+    Unless `absorb` is set, `fe(g)` is an ordinary categorical control.
+    """
+    return assign_roles(Model(formula, *parse(formula)), table, reserved, absorb)
+
+
+def assign_roles(
+    model: Model, table: Table, reserved: Collection[str] = (), absorb: bool = True
+) -> Model:
+    outcome, parts = model.outcome, model.parts
+    if len(parts) > len(ROLES):
+        raise parts[3].error(
+            "A formula has at most three parts: treatments | controls | instruments. "
+            "Fixed effects are controls, fe(firm), and clusters are an option, cluster='firm'."
+        )
+    taken = set(reserved) | set(columns_in(outcome, table) if outcome else ())
+    for role, part in zip(ROLES, parts, strict=False):
+        others = {name for other in parts if other is not part for name in _claims(other, table)}
+        effects = (node for node in part.walk() if node.calls("fe"))
+        others |= {name for node in effects for name in columns_in(node, table)}
+        expander = _Expander(model, table, taken | others, role != "instruments")
+        terms = [tuple(f.expr for f in term.factors) for term in expander.expand(part)]
+        model.terms[role] = sorted(terms, key=len)
+    for role in ROLES:
+        model.terms[role] = _without_effects(model, role)
+    if not absorb:
+        model.terms["controls"] += model.effects.values()
+        model.effects = {}
+    return model
+
+
+def _claims(part: Node, table: Table) -> list[str]:
+    """The columns that a part keeps from '.' in the other parts.
+
+    In `d + d:educ | .`, educ only says where the effect differs, so it stays a control.
+    """
+    if part.kind == "sum":
+        added = (arg for sign, arg in zip(part.tags, part.args, strict=True) if sign == "+")
+        return [name for arg in added for name in _claims(arg, table)]
+    if part.kind == "operator" and part.value == ":":
+        return []
+    return columns_in(part, table)
+
+
+def _without_effects(model: Model, role: str) -> list[Term]:
+    """Move each `fe(...)` from the terms to the model's effects."""
+    terms = []
+    for term in model.terms.get(role, []):
+        nodes = [model.variables[key] for key in term if model.variables[key].calls("fe")]
+        if not nodes:
+            terms.append(term)
+            continue
+        if len(term) > 1 or role == "instruments" or not nodes[0].args or any(nodes[0].tags):
+            raise nodes[0].error(
+                "Write fixed effects among the controls, as fe(firm) or fe(state:year). "
+                "For a slope in each group, write factor(firm):x."
+            )
+        for arg in nodes[0].args:
+            for effect in arg.args if arg.kind == "sum" and "-" not in arg.tags else [arg]:
+                groups = [as_category(node) for node in _crossed(effect)]
+                model.variables |= {node.text: node for node in groups}
+                label = ":".join(node.label for node in groups)
+                model.effects[label] = tuple(node.text for node in groups)
+    return terms
+
+
+def _crossed(node: Node) -> list[Node]:
+    if node.kind == "operator" and node.value in (":", "^") and node.args[1].kind != "number":
+        return _crossed(node.args[0]) + _crossed(node.args[1])
+    if node.kind == "operator" and node.value == "*":
+        raise node.error("For an effect in each combination, write fe(a:b).")
+    return [node]
+
+
+def as_category(node: Node) -> Node:
+    text = f"factor({node.text})"
+    return Node("call", "factor", (node,), ("",), text, 1, node.source, node.start, node.end)
+
+
+class _Expander:
+    def __init__(self, model: Model, table: Table, taken: set[str], sets_intercept: bool):
+        self.model, self.table, self.taken = model, table, taken
+        self.sets_intercept = sets_intercept
+
+    def expand(self, node: Node, adding: bool = True) -> OrderedSet:
+        if node.kind == "number":
+            return self.intercept(node, adding)
+        if node.kind == "dot":
+            free = (name for name in self.table.names if name not in self.taken)
+            terms = OrderedSet(self.variable(name_node(name, node)) for name in free)
+        elif node.kind == "sum":
+            terms = self.add(node, adding)
+        elif node.kind == "group" and not _is_expression(node.args[0]):
+            terms = self.expand(node.args[0], adding)
+        elif node.calls("flexible"):
+            terms = self.flexible(node)
+        elif node.kind == "operator" and not _is_expression(node):
+            terms = self.operate(node, adding)
+        else:
+            terms = OrderedSet([self.variable(node)])
+        if len(terms) > MAX_COLUMNS:
+            raise too_many(node, "terms")
+        return terms
+
+    def variable(self, node: Node) -> Product:
+        if node.kind == "name":
+            check_name(node, self.table)
+        elif node.kind == "operator" and _swallows_terms(node):
+            raise node.error(
+                "This test would take in the terms beside it. Put it in brackets: (age > 40)."
+            )
+        elif node.kind == "group" and node.args[0].text.startswith("1 | "):
+            raise node.error("Random effects are not available. For fixed effects, write fe(g).")
+        self.model.variables.setdefault(node.text, node)
+        return Product([Factor(node.text)])
+
+    def intercept(self, node: Node, adding: bool) -> OrderedSet:
+        if float(node.value) not in (0, 1):
+            raise node.error("A number is not a term. Wrap arithmetic in I(), as in I(x / 100).")
+        if self.sets_intercept and bool(float(node.value)) != adding:
+            self.model.intercept = False
+        return OrderedSet()
+
+    def add(self, node: Node, adding: bool) -> OrderedSet:
+        terms: dict[Product, None] = {}
+        for sign, arg in zip(node.tags, node.args, strict=True):
+            found = self.expand(arg, adding == (sign == "+"))
+            if sign == "+":
+                terms |= dict.fromkeys(found)
+            else:
+                for term in found:
+                    terms.pop(term, None)
+            if len(terms) > MAX_COLUMNS:
+                raise too_many(node, "terms")
+        return OrderedSet(terms)
+
+    def operate(self, node: Node, adding: bool) -> OrderedSet:
+        symbol = node.value
+        if len(node.args) == 1:
+            terms = self.expand(node.args[0], adding == (symbol == "+"))
+            return terms if symbol == "+" else OrderedSet()
+        if symbol == "^":
+            return self.power(node)
+        left, right = (self.expand(arg) for arg in node.args)
+        if not left or not right:
+            raise node.error(f"'{symbol}' joins terms here. Wrap arithmetic in I(), as in I(1/x).")
+        if symbol == "%in%":  # in R this is ':' with every variable on the right
+            symbol, right = ":", OrderedSet([reduce(Product.__mul__, right)])
+        if symbol != "/" and len(left) * len(right) > MAX_COLUMNS:
+            raise too_many(node, "terms")
+        return _ALGEBRA[symbol].to_terms(left, right)
+
+    def power(self, node: Node) -> OrderedSet:
+        base, exponent = (arg.unbracketed() for arg in node.args)
+        if base.kind in ("name", "call") and not base.calls("flexible", "fe"):
+            if isinstance(evaluate(base, self.table), np.ndarray):
+                return OrderedSet([self.variable(node)])
+        elif base.kind == "number":
+            raise node.error("Wrap arithmetic in I(), as in I(2^x).")
+        order = float(exponent.value) if exponent.kind == "number" else 0
+        if not 1 <= order < np.inf or order != int(order):
+            raise exponent.error(
+                "After a group of terms, '^' needs a whole number: (a + b)^2 adds interactions. "
+                "For arithmetic, write I((a + b)^0.5)."
+            )
+        terms = newest = self.expand(node.args[0])
+        single = sum(len(term.factors) == 1 for term in terms)
+        orders = range(2, int(min(order, len(terms))) + 1)
+        if any(comb(single, k) > MAX_COLUMNS for k in orders):
+            raise too_many(node, "terms")
+        found = dict.fromkeys(terms)
+        for _ in orders:  # multiply only the newest terms, so that no product is tried twice
+            if len(found) > MAX_COLUMNS or len(newest) * len(terms) > 6 * MAX_COLUMNS:
+                raise too_many(node, "terms")
+            newest = OrderedSet(t for t in _ALGEBRA[":"].to_terms(newest, terms) if t not in found)
+            found |= dict.fromkeys(newest)
+        return OrderedSet(found)
+
+    def flexible(self, node: Node) -> OrderedSet:
+        """The terms inside, and one more that stands for the products of their columns."""
+        inner = [term for arg in node.args for term in self.expand(arg)]
+        nested = (part for arg in node.args for part in arg.walk() if part.calls("fe", "flexible"))
+        if not inner or any(node.tags) or any(nested):
+            raise node.error("flexible() takes ordinary terms, as in flexible(poly(x, 3) + educ).")
+        terms = dict.fromkeys(tuple(f.expr for f in term.factors) for term in inner)
+        self.model.pairs[node.text] = sorted(terms, key=len)
+        return OrderedSet([*inner, self.variable(node)])
+
+
+def _is_expression(node: Node) -> bool:
+    """Whether the operator computes a value, where others combine terms."""
+    if node.kind != "operator":
+        return False
+    if node.value == "%in%":
+        listed = node.args[1].unbracketed()
+        return listed.calls("c", "seq") or listed.text[0] in '"0123456789'
+    return node.value in ("!", "&", "|", "%%", "%/%", *COMPARISONS)
+
+
+def _swallows_terms(node: Node) -> bool:
+    """`x + age > 40` is one test in R, which no one means."""
+    is_test = node.kind == "operator" and node.value in ("!", "&", *COMPARISONS)
+    return is_test and any(arg.kind == "sum" or _swallows_terms(arg) for arg in node.args)

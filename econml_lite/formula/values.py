@@ -1,0 +1,248 @@
+"""What an expression can be worth, and the conversions between those types.
+
+Numbers are float64 arrays with NaN for missing: one for each row, or 0-dimensional for a constant.
+`c(...)` gives a tuple, and a quoted word a `str`.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from ..errors import DataError, listing
+from ..numerics.rows import Array, Groups, take_rows
+
+_NUMERAL = re.compile(r"\s*[-+−(]?[$€£]?\s*[-+]?[.,]?\d[\d.,\s']*([eE][-+]?\d+)?[%)€]?\s*")
+
+
+class Misuse(Exception):
+    """A fault in an expression. The evaluator adds its place in the formula."""
+
+
+@dataclass(frozen=True, eq=False)
+class Logical:
+    """1 for TRUE, 0 for FALSE and NaN for NA."""
+
+    values: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """Positions in `levels`, with -1 for missing. The first level is the base."""
+
+    codes: Array
+    levels: Sequence[Any]
+    ordered: bool = False
+    text_column: str | None = None  # set while this is a column of text that no one has vouched for
+    contrasts: Any = None  # a formulaic Contrasts, if the user chose one
+
+    def positions(self, levels: Sequence[Any]) -> Array:
+        """Each row's position in other `levels`, or -1."""
+        known = {spell(level): at for at, level in enumerate(levels)}
+        return np.array([known.get(spell(level), -1) for level in self.levels] + [-1])[self.codes]
+
+    def with_levels(self, levels: Sequence[Any]) -> "Factor":
+        return replace(self, codes=self.positions(levels), levels=levels, text_column=None)
+
+    def used(self) -> Array:
+        """The positions of the levels that occur."""
+        present = np.zeros(len(self.levels) + 1, dtype=bool)
+        present[self.codes] = True
+        return np.flatnonzero(present[:-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Several columns from one call, such as `poly(x, 3)`, and the variables that they expand."""
+
+    columns: Array
+    labels: Sequence[str]
+    inputs: Sequence[Array] = ()
+
+
+Value: TypeAlias = Any
+Learned = TypeVar("Learned")
+
+
+class Memory:
+    """What one call learned from the estimation data, such as knots, kept for new data."""
+
+    def __init__(self, state: dict[str, Any], key: str, counts: Array | None):
+        self.state, self.key, self.counts = state, key, counts
+
+    def once(self, compute: Callable[[], Learned]) -> Learned:
+        if self.key not in self.state:
+            self.state[self.key] = compute()
+        return self.state[self.key]
+
+    def learn(
+        self, rule: Callable[[Array, Array], Learned], x: Array, missing: bool = False
+    ) -> Learned:
+        """`rule(values, how often each occurs)`, without the missing values unless asked."""
+        if x.ndim != 1:
+            raise Misuse("This needs a column, not a constant.")
+        return self.once(lambda: apply_rule(rule, x, self.counts, missing))
+
+    def part(self, label: object) -> "Memory":
+        return Memory(self.state, f"{self.key}[{label}]", self.counts)
+
+
+def apply_rule(
+    rule: Callable[[Array, Array], Learned], x: Array, counts: Array | None, missing: bool
+) -> Learned:
+    counts = np.ones(len(x)) if counts is None else counts
+    finite = np.isfinite(x)
+    if not finite.all():
+        if np.isinf(x).any():
+            raise Infinite(int(counts[np.isinf(x)].sum()))
+        if not missing:
+            x, counts = x[finite], counts[finite]
+    if not len(x):
+        raise Misuse("Every value here is missing.")
+    return rule(x, counts)
+
+
+class Infinite(Exception):
+    """A variable is infinite in this many rows."""
+
+
+def spell(level: Any) -> str:
+    """A level as R would print it, so that 2010, 2010.0 and '2010' are the same level."""
+    if isinstance(level, str):
+        return level
+    if isinstance(level, bool | np.bool_):
+        return "TRUE" if level else "FALSE"
+    if isinstance(level, float | np.floating):
+        level = float(level)
+        return str(int(level)) if abs(level) < 1e18 and level == int(level) else repr(level)
+    return str(level)
+
+
+def numbers(value: Value) -> Array:
+    """The value for arithmetic. A `c(...)` list becomes 2-D, to tell it from the rows."""
+    if isinstance(value, np.ndarray):
+        return value.astype(float, copy=False)
+    if isinstance(value, Logical):
+        return value.values
+    if isinstance(value, tuple) and not any(isinstance(item, str) for item in value):
+        return np.array(value, dtype=float).reshape(-1, 1)
+    if isinstance(value, Factor):
+        refuse_numeric_text(value)
+        raise Misuse(
+            f"This needs numbers, but finds categories ({listing(value.levels, 3)}). "
+            'Compare with a level, as in (x == "a"), or use the variable as a term by itself.'
+        )
+    if isinstance(value, Basis):
+        raise Misuse("This needs one column of numbers, but finds several.")
+    raise Misuse(f"This needs numbers, but finds {value!r}. Column names take no quotes.")
+
+
+def truth(value: Value) -> Array:
+    return value.values if isinstance(value, Logical) else np.abs(np.sign(numbers(value)))
+
+
+def constants(value: Value, name: str) -> Array:
+    values = numbers(value)
+    if values.ndim == 1 or np.isnan(values).any():
+        raise Misuse(f"{name} must be a number, or several in c(...).")
+    return values.ravel()
+
+
+def number(value: Value, name: str) -> float:
+    values = constants(value, name)
+    if len(values) != 1:
+        raise Misuse(f"{name} must be one number.")
+    return float(values[0])
+
+
+def whole(value: Value, name: str, least: int, most: int) -> int:
+    count = value if isinstance(value, int | float) else number(value, name)
+    if not least <= count <= most or count != int(count):
+        raise Misuse(f"{name} must be a whole number from {least} to {most:,}.")
+    return int(count)
+
+
+def flag(value: Value, name: str) -> bool:
+    return value if isinstance(value, bool) else bool(number(value, name))
+
+
+def items(value: Value) -> tuple[Any, ...]:
+    """A constant, or a list of them, as a tuple."""
+    if isinstance(value, tuple):
+        return value
+    if isinstance(value, str):
+        return (value,)
+    values = numbers(value)
+    if values.ndim:
+        raise Misuse("This needs constants, such as c(1, 2), not a column.")
+    known = isinstance(value, Logical) and not np.isnan(values)
+    return (bool(values) if known else float(values),)
+
+
+def as_factor(value: Value) -> Factor:
+    """Any column as categories, with levels in sorted order."""
+    if isinstance(value, Factor):
+        return replace(value, text_column=None)
+    values = value.values if isinstance(value, Logical) else value
+    if not isinstance(values, np.ndarray) or values.ndim != 1:
+        raise Misuse("This needs one column.")
+    if isinstance(value, Logical):
+        return Factor(np.nan_to_num(values, nan=-1).astype(np.int8), (False, True))
+    groups = Groups.of(values)
+    levels, codes = values[groups.examples()], groups.codes
+    if not (levels[1:] > levels[:-1]).all() or np.isnan(levels).any():
+        order = np.argsort(levels)[: np.count_nonzero(~np.isnan(levels))]
+        rank = np.full(len(levels), -1)
+        rank[order] = np.arange(len(order))
+        levels, codes = levels[order], rank[codes]
+    return Factor(codes, levels.tolist())
+
+
+def raw(value: Value) -> Array:
+    """The array behind a value."""
+    if isinstance(value, Factor):
+        return value.codes
+    if isinstance(value, Basis):
+        return value.columns
+    return value.values if isinstance(value, Logical) else value
+
+
+def is_column(value: Value) -> bool:
+    return isinstance(raw(value), np.ndarray) and raw(value).ndim > 0
+
+
+def is_missing(value: Value) -> Array:
+    if isinstance(value, Factor):
+        return value.codes < 0
+    missing = np.isnan(raw(value))
+    return missing.any(axis=1) if isinstance(value, Basis) else missing
+
+
+def take(value: Value, rows: Array) -> Value:
+    if isinstance(value, Factor):
+        return replace(value, codes=value.codes[rows])
+    if isinstance(value, Basis):
+        inputs = [column[rows] for column in value.inputs]
+        return Basis(take_rows(value.columns, rows), value.labels, inputs)
+    return Logical(value.values[rows]) if isinstance(value, Logical) else value[rows]
+
+
+def refuse_numeric_text(factor: Factor) -> None:
+    """Numbers that were read as text would silently become one dummy for each value."""
+    if factor.text_column is None:
+        return
+    sample = factor.levels[:: max(len(factor.levels) // 1000, 1)]
+    if 2 * sum(bool(_NUMERAL.fullmatch(level)) for level in sample) <= len(sample):
+        return
+    name = factor.text_column
+    parsed = pd.to_numeric(pd.Series(factor.levels, dtype=object), errors="coerce")
+    unreadable = [repr(factor.levels[at]) for at in np.flatnonzero(parsed.isna())[:100]]
+    found = listing(unreadable or [repr(level) for level in factor.levels[:3]], 3)
+    raise DataError(
+        f"Column {name!r} is stored as text but mostly holds numbers; it has values such as "
+        f"{found}. Convert it to numbers, with NaN for missing and a point for decimals, or write "
+        f"factor({name}) if its values are categories."
+    )
