@@ -1,1 +1,78 @@
-"""R-style, formula-driven econometrics: one formula, every method, one table."""
+"""R-style, formula-driven econometrics: one formula, every method, one table.
+
+>>> import econml_lite as el
+>>> fit = el.ols("wage ~ female | poly(exp, 3) * educ * region", el.load_data("wages"))
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .core.final_stage import Score
+from .core.plugin import PluginPenalty
+from .datasets import catalogue, codebook, load_data
+from .errors import DataError, FormulaError
+from .methods.describe import density, describe, design, diagram
+from .methods.fit import fit
+from .methods.ols import ols
+from .methods.post_lasso import post_lasso
+from .methods.table import coefplot, table
+from .results import Fit
+
+if TYPE_CHECKING:
+    from .core.cross_fitting import Nuisance
+    from .methods.compare_learners import compare_learners
+    from .methods.dml import dml
+    from .methods.learn import learn
+
+__version__ = "0.1.0"
+__all__ = [
+    "DataError",
+    "Fit",
+    "FormulaError",
+    "Nuisance",
+    "PluginPenalty",
+    "Score",
+    "catalogue",
+    "codebook",
+    "coefplot",
+    "compare_learners",
+    "density",
+    "describe",
+    "design",
+    "diagram",
+    "dml",
+    "fit",
+    "learn",
+    "load_data",
+    "ols",
+    "post_lasso",
+    "table",
+]
+
+# Loaded on first use, to keep start-up short.
+_LAZY = {
+    "Nuisance": "core.cross_fitting",
+    "dml": "methods.dml",
+    "learn": "methods.learn",
+    "compare_learners": "methods.compare_learners",
+    "quantile_regression": "methods.quantile_regression",
+    "quantile_graph": "methods.quantile_graph",
+    "did": "methods.did",
+    "synthetic_control": "methods.synthetic",
+    "synthetic_did": "methods.synthetic",
+    "matrix_completion": "methods.matrix_completion",
+    "interactive_effects": "methods.interactive_effects",
+    "panel_quantile": "methods.panel_quantile",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "lab":
+        return import_module(".lab", __name__)
+    if name in _LAZY:
+        return getattr(import_module(f".{_LAZY[name]}", __name__), name)
+    raise AttributeError(f"econml_lite has no {name!r}.")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

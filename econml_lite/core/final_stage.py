@@ -1,0 +1,76 @@
+"""The last step of every estimator: solve E[z (y - d theta)] = 0 for prepared y, d and z.
+
+FWL and post-Lasso pass residuals, and DML passes cross-fitted residuals or a doubly robust signal.
+With more instruments than treatments, z becomes the first stage's fitted value: that is 2SLS.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import DataError
+from ..numerics.least_squares import SHARE_OF_SPREAD, LeastSquares
+from ..numerics.matrix import Matrix
+from ..numerics.rows import Array, side_by_side, sums_of_squares, weighted
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """The moment condition E[instruments * (outcome - treatments @ theta)] = 0.
+
+    `treatments` defaults to 1, so that theta is the mean of `outcome`. `instruments` defaults to
+    the treatments. `partialled` and `leverage` describe earlier fits to the same rows.
+    """
+
+    outcome: Array
+    treatments: Array | Matrix | None = None
+    instruments: Array | None = None
+    partialled: int = 0
+    leverage: Array | float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    score: Score
+    stage: LeastSquares  # of the outcome on z
+    residual: Array
+
+    @property
+    def coef(self) -> Array:
+        return self.stage.matrix.unshift(self.stage.coef[:, 0])[self.stage.kept]
+
+    @property
+    def n_parameters(self) -> int:
+        return self.score.partialled + self.stage.rank
+
+    @property
+    def bread_root(self) -> Array:
+        """B, such that BB' is the inverse of z'Wd."""
+        return self.stage.matrix.unshift(self.stage.inverse_root)[self.stage.kept]
+
+    def directions(self) -> Array:
+        """How each row's outcome moves theta, per unit of weight."""
+        return self.stage.matrix.matvec(self.stage.inverse_root @ self.bread_root.T)
+
+    def influence(self) -> Array:
+        """Each row's contribution to the error in theta; these sum to zero."""
+        return weighted(self.directions(), weighted(self.residual, self.stage.weights))
+
+
+def solve(score: Score, weights: Array | None = None) -> Solution:
+    y, d = side_by_side(score.outcome), score.treatments
+    if d is None:
+        d = np.ones_like(y)
+    if isinstance(d, Matrix) or score.instruments is None:
+        stage = LeastSquares(d if isinstance(d, Matrix) else Matrix(side_by_side(d)), y, weights)
+        return Solution(score, stage, stage.residuals[:, 0])
+    d, z = side_by_side(d), Matrix(side_by_side(score.instruments))
+    fitted = z.matvec(LeastSquares(z, d, weights).coef)
+    stage = LeastSquares(Matrix(fitted), y, weights)
+    unmoved = sums_of_squares(fitted, weights) <= SHARE_OF_SPREAD**2 * sums_of_squares(d, weights)
+    if unmoved.any() or stage.rank < d.shape[1]:
+        raise DataError(
+            "The instruments do not move every treatment separately once the controls are held "
+            "fixed, so the effects are not identified. Add an instrument or drop a treatment."
+        )
+    return Solution(score, stage, score.outcome - d @ stage.coef[:, 0])

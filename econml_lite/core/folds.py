@@ -1,0 +1,129 @@
+"""Splitting the sample, so that no row is predicted by a model that has seen it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import ceil, sqrt
+
+import numpy as np
+
+from ..errors import DataError, FormulaError
+from ..numerics.rows import Array, Groups
+
+MAX_FOLDS = 100
+INNER_FOLDS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Rows fall into cells, and folds are made of cells.
+
+    A learner tunes itself by leaving out some of its training cells, so tuning keeps clusters
+    whole too, and a linear learner needs only each cell's Gram matrix.
+    """
+
+    cell: Array  # of each row
+    fold: Array  # of each cell
+    training: Array  # folds x cells: whether the cell trains that fold's model
+
+    @classmethod
+    def one_way(cls, cell: Array, n_folds: int) -> "Split":
+        fold = np.arange(n_folds * _cells_per_fold(n_folds)) % n_folds
+        return cls(cell, fold, fold != np.arange(n_folds)[:, None])
+
+    @property
+    def n_cells(self) -> int:
+        return len(self.fold)
+
+    @property
+    def n_folds(self) -> int:
+        return len(self.training)
+
+    @property
+    def row_fold(self) -> Array:
+        return self.fold[self.cell]
+
+
+def inner_folds(cells: Array) -> Iterator[tuple[Array, Array]]:
+    """Cross-validation within some cells: masks of the cells to fit on, and to score on."""
+    members = np.flatnonzero(cells)
+    count = min(len(members), INNER_FOLDS + 1)
+    for at in range(count):
+        scored = np.zeros_like(cells)
+        scored[members[at::count]] = True
+        yield cells & ~scored, scored
+
+
+def _cells_per_fold(n_folds: int) -> int:
+    return ceil(INNER_FOLDS / (n_folds - 1))
+
+
+def random_split(
+    n_folds: int, strata: Array, clusters: Sequence[Groups], generator: np.random.Generator
+) -> Split:
+    """Shuffled folds, with each stratum spread evenly and each cluster kept whole."""
+    clusters = _coarsest(clusters)
+    units = min((groups.count for groups in clusters), default=len(strata))
+    if n_folds > min(units, MAX_FOLDS):
+        raise DataError(
+            f"folds={n_folds} is too many: there are {units:,} {'clusters' if clusters else 'rows'}"
+            f", and the limit is {MAX_FOLDS}. Ask for fewer folds."
+        )
+    if len(clusters) < 2:
+        n_cells = n_folds * _cells_per_fold(n_folds)
+        return Split.one_way(
+            _deal(n_cells, strata, clusters[0] if clusters else None, generator), n_folds
+        )
+    # Two ways: a block is predicted from the blocks that share neither its row nor its column
+    # (Chiang, Kato, Ma and Sasaki 2022).
+    side = max(ceil(sqrt(n_folds)), 3)
+    first, second = (_deal(side, strata, groups, generator) for groups in clusters)
+    row, column = np.divmod(np.arange(side**2), side)
+    training = (row != row[:, None]) & (column != column[:, None])
+    return Split(first * side + second, np.arange(side**2), training)
+
+
+def given_split(name: str, labels: Array, clusters: Sequence[Groups]) -> Split:
+    folds, clusters = Groups.of(labels), _coarsest(clusters)
+    if not 2 <= folds.count <= MAX_FOLDS:
+        raise DataError(f"folds={name!r} has {folds.count:,} labels; it needs 2 to {MAX_FOLDS}.")
+    if len(clusters) > 1:
+        raise FormulaError("Two-way clustering needs folds of its own. Give folds as a number.")
+    if clusters and not clusters[0].nested_in(folds):
+        raise DataError(
+            f"folds={name!r} splits a cluster, which lets a learner see the answer. Give each "
+            "cluster one label, or give folds as a number."
+        )
+    units = clusters[0] if clusters else Groups(np.arange(len(labels)), len(labels))
+    position = np.argsort(np.argsort(folds.codes[units.examples()], kind="stable"))[units.codes]
+    part = position % _cells_per_fold(folds.count)
+    return Split.one_way(folds.codes + folds.count * part, folds.count)
+
+
+def _coarsest(clusters: Sequence[Groups]) -> Sequence[Groups]:
+    ordered = sorted(clusters, key=lambda groups: groups.count)
+    return ordered[:1] if len(ordered) == 2 and ordered[1].nested_in(ordered[0]) else clusters
+
+
+def _deal(count: int, strata: Array, units: Groups | None, generator: np.random.Generator) -> Array:
+    """Shuffle the units, sort them by stratum, and deal them out like cards."""
+    if units:
+        highest = np.zeros(units.count, dtype=strata.dtype)
+        np.maximum.at(highest, units.codes, strata)
+        strata = highest
+    order = generator.permutation(len(strata))
+    order = order[np.argsort(strata[order], kind="stable")]
+    hands = np.empty(len(strata), dtype=np.intp)
+    hands[order] = np.arange(len(strata)) % count
+    return hands[units.codes] if units else hands
+
+
+def binary_strata(columns: Array) -> Array:
+    """A code for each combination of the two-valued columns; earlier columns matter more."""
+    strata = np.zeros(len(columns), dtype=np.uint16)
+    for column in [column for column in columns.T if is_two_valued(column)][:16]:
+        strata = 2 * strata + (column == column.max())
+    return strata
+
+
+def is_two_valued(values: Array) -> bool:
+    return bool(((values == values.min()) | (values == values.max())).all())

@@ -1,0 +1,130 @@
+"""Alternatives to 2SLS and its specification tests, by linearmodels on partialled-out columns.
+
+linearmodels supplies each estimator's choice of instrument. The variance stays our own, because
+only we know how many controls were partialled out.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..errors import FormulaError
+from ..numerics.least_squares import LeastSquares
+from ..numerics.matrix import Matrix
+from ..numerics.rows import Array, crossprod, group_sums, side_by_side, sums_of_squares, weighted
+from .final_stage import Score, Solution, solve
+from .variance import Variance
+from .weak_instruments import wald
+
+TITLES = {"2sls": "2SLS", "liml": "LIML", "fuller": "Fuller", "gmm": "GMM"}
+
+
+def _columns(score: Score, weights: Array | None) -> list[Array]:
+    """y, d and z with the weights folded in, in units that keep linearmodels' rank checks quiet."""
+    root = None if weights is None else np.sqrt(weights)
+    parts = (score.outcome, score.treatments, score.instruments)
+    columns = [weighted(side_by_side(np.asarray(part)), root) for part in parts]
+    return [column / np.sqrt(sums_of_squares(column) / len(column)) for column in columns]
+
+
+def _unweighted(values: Array, weights: Array | None) -> Array:
+    return weighted(values, None if weights is None else weights**-0.5)
+
+
+def least_squares(
+    score: Score, controls: LeastSquares, variance: Variance
+) -> tuple[Solution, Array]:
+    """OLS, or 2SLS if the score has instruments."""
+    solution = solve(score, controls.weights)
+    return solution, variance.covariance(solution)
+
+
+def liml(
+    score: Score, controls: LeastSquares, variance: Variance, fuller: float = 0.0
+) -> tuple[Solution, Array]:
+    """The k-class estimator instruments d with d less kappa times its first-stage residual."""
+    from linearmodels.iv import IVLIML
+
+    weights = controls.weights
+    y, d, z = _columns(score, weights)
+    kappa = IVLIML(y, None, d, z).fit(cov_type="unadjusted").kappa
+    kappa -= fuller / (len(y) - score.partialled - z.shape[1])
+    treatments = np.asarray(score.treatments)
+    noise = LeastSquares(Matrix(np.asarray(score.instruments)), treatments, weights).residuals
+    instruments = treatments - kappa * noise
+    solution = solve(replace(score, instruments=instruments), weights)
+    if variance.kind != "iid":
+        return solution, variance.covariance(solution)
+    mse = sums_of_squares(solution.residual, weights) / (len(y) - solution.n_parameters)
+    return solution, mse * np.linalg.inv(crossprod(instruments, treatments, weights))
+
+
+def _two_step(score: Score, weights: Array | None, variance: Variance) -> Any:
+    from linearmodels.iv import IVGMM
+
+    if len(variance.clusters) > 1:
+        raise FormulaError("GMM's weighting allows one-way clustering only. Use 2SLS or LIML.")
+    y, d, z = _columns(score, weights)
+    options: dict[str, Any] = {"weight_type": "unadjusted" if variance.kind == "iid" else "robust"}
+    for groups in variance.clusters.values():
+        if groups.count <= z.shape[1]:
+            raise FormulaError("GMM needs more clusters than instruments. Use 2SLS or LIML.")
+        options = {"weight_type": "clustered", "clusters": groups.codes}
+    return IVGMM(y, None, d, z, **options).fit(cov_type="unadjusted")
+
+
+def gmm(score: Score, controls: LeastSquares, variance: Variance) -> tuple[Solution, Array]:
+    """Two-step GMM combines the instruments by the inverse of their moments' covariance."""
+    weights = controls.weights
+    _, d, z = _columns(score, weights)
+    weighting = np.asarray(_two_step(score, weights, variance).weight_matrix) / len(z)
+    z, moved = _unweighted(z, weights), z.T @ d
+    solution = solve(replace(score, instruments=z @ weighting @ moved), weights)
+    if variance.kind != "iid":
+        # GMM also moves the controls' coefficients off least squares, which the residual must show.
+        first = solve(score, weights).residual
+        unit = sums_of_squares(score.outcome, weights) / len(z)
+        pull = z @ (weighting @ crossprod(z, solution.residual, weights)) / unit
+        pull *= weighted(first, weights)
+        for groups in variance.clusters.values():
+            pull = group_sums(pull, groups.codes, groups.count)[groups.codes]
+        moved = LeastSquares(controls.matrix, side_by_side(first * pull), weights).coef[:, 0]
+        solution = replace(solution, residual=solution.residual + controls.matrix.matvec(moved))
+    return solution, variance.covariance(solution)
+
+
+ESTIMATORS: dict[str, Callable[..., tuple[Solution, Array]]] = {
+    "2sls": least_squares,
+    "liml": liml,
+    "fuller": partial(liml, fuller=1.0),
+    "gmm": gmm,
+}
+
+
+def sargan(score: Score, weights: Array | None) -> float:
+    from linearmodels.iv import IV2SLS
+
+    y, d, z = _columns(score, weights)
+    fitted: Any = IV2SLS(y, None, d, z).fit(cov_type="unadjusted")
+    return fitted.sargan.stat
+
+
+def hansen_j(score: Score, weights: Array | None, variance: Variance) -> float:
+    return _two_step(score, weights, variance).j_stat.stat
+
+
+def wu_hausman(score: Score, weights: Array | None, variance: Variance) -> tuple[float, int, float]:
+    """The F of the first-stage residuals when added to OLS, and its degrees of freedom.
+
+    This form honours the fit's variance, which linearmodels' classical statistic cannot.
+    """
+    d = np.asarray(score.treatments)
+    noise = LeastSquares(Matrix(np.asarray(score.instruments)), d, weights).residuals
+    solution = solve(replace(score, treatments=side_by_side(d, noise), instruments=None), weights)
+    k = d.shape[1]
+    tested = solution.coef[k:]
+    statistic = wald(tested, variance.covariance(solution)[k:, k:]) / len(tested)
+    return statistic, len(tested), variance.df(solution)

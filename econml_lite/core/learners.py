@@ -1,0 +1,163 @@
+"""From the `learner` option to learners: presets by name, users' estimators, stacks and dicts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from ..errors import DataError, FormulaError, check_choice
+from ..numerics.rows import Array
+from . import presets
+from .folds import is_two_valued
+from .linear_learners import CrossValidated, LinearLearner, Plugin, Unpenalised
+from .plugin import PluginPenalty
+from .presets import Examples, Preset
+
+ROLES = ("outcome", "treatment", "instrument")
+
+
+@dataclass(frozen=True, eq=False)
+class EstimatorRule:
+    model: Any
+    values: Array | None  # the target's two values, if the model classifies
+    names: list[str] | None
+
+    def predict(self, x: Array) -> Array:
+        x = x if self.names is None else pd.DataFrame(x, columns=self.names)
+        if self.values is None:
+            return np.ravel(self.model.predict(x))
+        return self.model.predict_proba(x) @ self.values[self.model.classes_.astype(int)]
+
+
+@dataclass(frozen=True, eq=False)
+class Estimator:
+    """A user's scikit-learn estimator. It is cloned for each fit and never changed."""
+
+    model: Any
+
+    @property
+    def name(self) -> str:
+        return type(self._final_step()[1]).__name__
+
+    def _final_step(self) -> tuple[str, Any]:
+        prefix, model = "", self.model
+        while hasattr(model, "steps"):
+            name, model = model.steps[-1]
+            prefix += f"{name}__"
+        return prefix, model
+
+    def check(self, name: str, target: Array, has_weights: bool) -> None:
+        from sklearn.utils.validation import has_fit_parameter
+
+        if self._classifies() and not (
+            is_two_valued(target) and hasattr(self.model, "predict_proba")
+        ):
+            raise DataError(
+                f"{self.name} is a classifier, so it needs predict_proba and a two-valued target, "
+                f"and cannot learn {name}. Pass a regressor, or one learner for each role: "
+                "learner={'outcome': regressor, 'treatment': classifier}."
+            )
+        final = self._final_step()[1]
+        searched = getattr(final, "estimator", None) if hasattr(final, "refit") else None
+        if has_weights and not has_fit_parameter(
+            final if searched is None else searched, "sample_weight"
+        ):
+            raise FormulaError(
+                f"{self.name} takes no sample_weight. Drop weights=, or use a preset."
+            )
+
+    def _classifies(self) -> bool:
+        from sklearn.base import is_classifier
+
+        return hasattr(self.model, "predict_proba") or (
+            hasattr(self.model, "__sklearn_tags__") and is_classifier(self.model)
+        )
+
+    def fit(self, data: Examples, names: list[str]) -> EstimatorRule:
+        from sklearn.base import clone
+
+        model = clone(self.model)
+        parameters = model.get_params()
+        for key, value in parameters.items():
+            if key.endswith("random_state") and value is None:
+                model.set_params(**{key: data.seed})
+            elif hasattr(value, "split") and getattr(value, "random_state", 0) is None:
+                value.random_state = data.seed  # a shuffling splitter, which clone has copied
+        # A ColumnTransformer picks columns by name, but some boosters reject names like educ[cg].
+        by_name = any(key.endswith("transformers") for key in parameters)
+        x = pd.DataFrame(data.x, columns=names) if by_name else data.x
+        options = {}
+        if data.weights is not None:
+            options[f"{self._final_step()[0]}sample_weight"] = data.weights / data.weights.mean()
+        values = np.array([data.y.min(), data.y.max()]) if self._classifies() else None
+        model.fit(x, data.y if values is None else (data.y == values[1]).astype(int), **options)
+        return EstimatorRule(model, values, names if by_name else None)
+
+
+Learner: TypeAlias = LinearLearner | Preset | Estimator
+
+PRESETS: dict[str, Learner] = {
+    learner.name: learner
+    for learner in (
+        Unpenalised("linear"),
+        CrossValidated("lasso"),
+        Plugin("post_lasso"),
+        CrossValidated("ridge", lasso=0.0, ridge=1.0),
+        CrossValidated("elastic_net", ridge=1.0),
+        CrossValidated("spline_lasso", smooth=True),
+        Preset("tree", presets.pruned_tree),
+        Preset("forest", presets.forest),
+        Preset("boosting", presets.boosting, has_classifier=True),
+        Preset("neural_net", presets.neural_net, has_classifier=True),
+    )
+}
+STACK = ("linear", "lasso", "spline_lasso", "boosting")
+
+
+def members(learner: Any, n_rows: int, n_columns: int) -> list[Learner]:
+    """The learners to fit for one nuisance. Several are stacked."""
+    if isinstance(learner, str):
+        check_choice("learner", learner, [*PRESETS, "stack"])
+        if learner != "stack":
+            return [PRESETS[learner]]
+        # With a column for every few rows, OLS only interpolates and splines only add noise.
+        crowded = 4 * n_columns > n_rows
+        return [PRESETS[n] for n in STACK if not (crowded and n in ("linear", "spline_lasso"))]
+    if isinstance(learner, list | tuple) and learner:
+        return [each for item in learner for each in members(item, n_rows, n_columns)]
+    if isinstance(learner, PluginPenalty):
+        return [Plugin("post_lasso" if learner.post else "plug-in lasso", penalty=learner)]
+    if isinstance(learner, type) or not all(hasattr(learner, m) for m in ("fit", "get_params")):
+        raise FormulaError(
+            f"learner={learner!r} is not a learner. Pass a name such as 'lasso', a scikit-learn "
+            "estimator such as Ridge(), a list of these to stack, or a dict by role."
+        )
+    return [Estimator(learner)]
+
+
+def by_role(learner: Any, n_rows: int, n_columns: int) -> dict[str, list[Learner]]:
+    """A dict names a learner for some roles. The instrument follows the treatment, if only that
+    is given, and other roles keep the default stack."""
+    if not isinstance(learner, Mapping):
+        return dict.fromkeys(ROLES, members(learner, n_rows, n_columns))
+    for role in learner:
+        check_choice("A learner's role", role, ROLES)
+    chosen = dict.fromkeys(ROLES, "stack") | {"instrument": learner.get("treatment", "stack")}
+    return {role: members(v, n_rows, n_columns) for role, v in (chosen | dict(learner)).items()}
+
+
+def label(learner: Any) -> str:
+    if isinstance(learner, Mapping):
+        return "; ".join(f"{role}: {label(each)}" for role, each in learner.items())
+    if isinstance(learner, list | tuple):
+        return " + ".join(map(label, learner))
+    return learner if isinstance(learner, str) else members(learner, 1, 0)[0].name
+
+
+def distinct_names(learners: list[Learner]) -> list[str]:
+    names = [learner.name for learner in learners]
+    return [
+        f"{n} {names[: j + 1].count(n)}" if names.count(n) > 1 else n for j, n in enumerate(names)
+    ]

@@ -1,0 +1,200 @@
+"""Removing fixed effects and controls, and refusing whatever they leave unidentified."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..errors import DataError, FormulaError, listing, plural
+from ..formula.design import Design
+from ..numerics import absorb
+from ..numerics.least_squares import LeastSquares, negligible
+from ..numerics.matrix import Matrix
+from ..numerics.rows import Array, means, side_by_side, sums, sums_of_squares, weighted
+from ..numerics.standardised import Standardised
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """The outcome, the treatments and the instruments, side by side."""
+
+    values: Array
+    names: list[str]
+    n_treatments: int
+    weights: Array | None
+    squares: Array  # about the mean, before anything was partialled out
+    floor: Array  # what is left of a column counts as nothing below this length
+
+    @classmethod
+    def of(cls, design: Design) -> "Targets":
+        values, weights = side_by_side(design.y, design.d.array, design.z.array), design.weights
+        squares, floor = spreads(values, weights)
+        names = [design.outcome_name, *design.d.names, *design.z.names]
+        return cls(values, names, len(design.d), weights, squares, floor)
+
+    @property
+    def y(self) -> Array:
+        return self.values[:, 0]
+
+    @property
+    def d(self) -> Array:
+        return self.values[:, 1 : 1 + self.n_treatments]
+
+    @property
+    def z(self) -> Array | None:
+        has_instruments = len(self.names) > 1 + self.n_treatments
+        return self.values[:, 1 + self.n_treatments :] if has_instruments else None
+
+    def holding(self, values: Array) -> "Targets":
+        return replace(self, values=values)
+
+    def explained(self) -> Array:
+        return np.sqrt(sums_of_squares(self.values, self.weights)) <= self.floor
+
+    def select(self, columns: Sequence[int] | Array) -> "Targets":
+        """These columns, which start with the outcome and every treatment."""
+        return replace(
+            self,
+            values=self.values[:, columns],
+            names=[self.names[j] for j in columns],
+            squares=self.squares[columns],
+            floor=self.floor[columns],
+        )
+
+    def check(self, explained: Array | None = None, by: str = "the controls") -> "Targets":
+        """Raise if a column has no variation left."""
+        for j in np.flatnonzero(self.explained() if explained is None else explained):
+            role = "outcome" if j == 0 else "treatment" if j <= self.n_treatments else "instrument"
+            if np.sqrt(self.squares[j]) <= self.floor[j]:
+                raise DataError(f"The {role} {self.names[j]} is constant in the rows used.")
+            raise DataError(
+                f"The {role} {self.names[j]} is explained exactly by {by}, so no effect is "
+                "identified. Remove whatever repeats it."
+            )
+        return self
+
+
+def spreads(values: Array, weights: Array | None) -> tuple[Array, Array]:
+    """Each column's sum of squares about its mean, and the length that is negligible beside it."""
+    centre = means(values, weights)
+    squares = sums_of_squares(values - centre, weights)
+    mass = len(values) if weights is None else sums(weights)
+    return squares, negligible(np.sqrt(squares), np.abs(centre) * np.sqrt(mass))
+
+
+def require_treatment(design: Design) -> None:
+    if not len(design.d):
+        raise design.model.parts[0].error("Name a treatment after '~': outcome ~ treatment | ...")
+    if 0 < len(design.z) < len(design.d):
+        raise design.model.parts[2].error(
+            f"{plural(len(design.d), 'treatment')} need at least as many instruments, but there "
+            f"are {len(design.z)}. Move exogenous variables to the controls."
+        )
+
+
+def require_intercept(design: Design, method: str) -> None:
+    if not design.model.intercept and not design.effects:
+        raise FormulaError(f"{method} always fits an intercept. Remove the '0' or '- 1'.")
+
+
+@dataclass(frozen=True, eq=False)
+class Within:
+    """A design once its fixed effects are absorbed. `levels` has the effects of y, d, z and x."""
+
+    design: Design
+    levels: list[Array]
+    parameters: int  # as counted for the design's clusters
+
+
+def absorb_effects(design: Design) -> Within:
+    """Replace every variable by its deviation from the fixed effects."""
+    if not design.effects:
+        return Within(design, [], 0)
+    effects = list(design.effects.values())
+    values = side_by_side(design.y, design.d.array, design.z.array, design.x.array)
+    left, levels = absorb.absorb(values, effects, design.weights)
+    # An absorbed column would otherwise survive as rounding error.
+    floor = spreads(values, design.weights)[1]
+    left[:, np.sqrt(sums_of_squares(left, design.weights)) <= 10 * floor] = 0
+    y, d, z, x = np.split(left, np.cumsum([1, len(design.d), len(design.z)]), axis=1)
+    within = replace(
+        design,
+        y=y[:, 0],
+        d=replace(design.d, absorbed=d),
+        z=replace(design.z, absorbed=z),
+        x=replace(design.x, absorbed=x),
+    )
+    return Within(within, levels, absorb.parameters(effects, list(design.clusters.values())))
+
+
+def within_targets(design: Design, within: Design) -> Targets:
+    """The targets after absorption, still judged against their original size."""
+    targets = Targets.of(design)
+    if not design.effects:
+        return targets
+    return targets.holding(side_by_side(within.y, within.d.array, within.z.array))
+
+
+def effects_leverage(design: Design) -> Array | float:
+    if not design.effects:
+        return 0.0
+    if len(design.effects) > 1:
+        raise FormulaError(
+            "HC2 and HC3 are not available with several fixed effects. Use vcov='HC1' or cluster=."
+        )
+    (groups,) = design.effects.values()
+    mass = np.bincount(groups.codes, design.weights)
+    return weighted(1 / mass[groups.codes], design.weights)
+
+
+def drop_redundant_instruments(left: Targets) -> tuple[Targets, list[str]]:
+    """Check that the treatments differ from one another, and keep the instruments that do."""
+    k = left.n_treatments
+    if k > 1 and (repeats := _redundant(left.d, left.names[1:], left.weights)):
+        raise DataError(
+            f"The treatment {listing(list(repeats.values()))} is explained exactly by the other "
+            "treatments and the controls, so its effect is not identified. Remove it."
+        )
+    if left.z is None or left.z.shape[1] == 1:
+        return left, []
+    repeats = _redundant(left.z, left.names[1 + k :], left.weights)
+    if not repeats:
+        return left, []
+    kept = [j for j in range(len(left.names)) if j - 1 - k not in repeats]
+    return left.select(kept), dropped_note("instrument", list(repeats.values()))
+
+
+def check_identified(controls: Matrix, targets: Targets) -> tuple[Targets, list[str]]:
+    """Refuse what all the controls together explain, for methods that never fit that regression."""
+    targets.check(by="the fixed effects")
+    if controls.n_columns >= controls.n_rows:  # so many columns explain anything; look at each
+        moments = Standardised.of(controls, targets.values, targets.weights)
+        targets.check((moments.cross**2).max(axis=0) >= (1 - 1e-12) * moments.target_squares)
+        return drop_redundant_instruments(targets)
+    # An exact relation holds in any subset of the rows, so a small one settles most cases.
+    step = controls.n_rows // (3 * controls.n_columns + 500)
+    if step > 1:
+        weights = None if targets.weights is None else targets.weights[::step]
+        few = replace(targets, values=targets.values[::step], weights=weights)
+        with suppress(DataError):
+            if not _check_residuals(controls.every(step), few)[1]:
+                return targets, []
+    kept, notes = _check_residuals(controls, targets)
+    return targets.select(
+        [targets.names.index(name) for name in kept.names]
+    ) if notes else targets, notes
+
+
+def _check_residuals(controls: Matrix, targets: Targets) -> tuple[Targets, list[str]]:
+    left = targets.holding(LeastSquares(controls, targets.values, targets.weights).residuals)
+    return drop_redundant_instruments(left.check())
+
+
+def _redundant(values: Array, names: Sequence[str], weights: Array | None) -> dict[int, str]:
+    kept = set(LeastSquares(Matrix(values), values[:, :0], weights).kept)
+    return {j: names[j] for j in range(values.shape[1]) if j not in kept}
+
+
+def dropped_note(noun: str, names: Sequence[str]) -> list[str]:
+    return [f"{plural(len(names), f'redundant {noun}')} dropped: {listing(names)}."] * bool(names)

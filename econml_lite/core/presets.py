@@ -1,0 +1,177 @@
+"""Trees, forests, boosting and neural nets, set up to work untuned on data in any units."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..numerics.rows import Array, means
+from .folds import inner_folds, is_two_valued
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Rows to learn from. Tuning leaves out whole cells, which keeps clusters together."""
+
+    x: Array
+    y: Array
+    weights: Array | None
+    cell: Array
+    probability: bool
+    seed: int
+
+    def take(self, rows: Array) -> "Examples":
+        weights = None if self.weights is None else self.weights[rows]
+        return Examples(
+            self.x[rows], self.y[rows], weights, self.cell[rows], self.probability, self.seed
+        )
+
+    def validation_splits(self) -> list[tuple["Examples", "Examples"]]:
+        return [
+            (self.take(fitted[self.cell]), self.take(scored[self.cell]))
+            for fitted, scored in inner_folds(np.bincount(self.cell) > 0)
+            if fitted.any()
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Standardiser:
+    centre: Array
+    spread: Array
+
+    @classmethod
+    def of(cls, values: Array) -> "Standardiser":
+        return cls(values.mean(axis=0), np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 1))
+
+    def __call__(self, values: Array) -> Array:
+        # Rounding removes the last digits, by which one variable in two units would differ.
+        return np.round((values - self.centre) / self.spread * 2**24) / 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class PresetRule:
+    model: Any
+    x: Standardiser
+    y: Standardiser
+
+    def predict(self, x: Array) -> Array:
+        if hasattr(self.model, "predict_proba"):
+            return self.model.predict_proba(self.x(x))[:, 1]
+        return self.y.centre + self.y.spread * self.model.predict(self.x(x))
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    train: Callable[[Examples], Any]
+    has_classifier: bool = False
+
+    def fit(self, examples: Examples) -> PresetRule:
+        x, y = Standardiser.of(examples.x), Standardiser.of(examples.y)
+        classify = examples.probability and self.has_classifier and examples.y.std() > 0
+        weights = examples.weights
+        if weights is not None:
+            weights = (weights / weights.mean()).astype(np.float32).astype(float)
+        target = examples.y if classify else y(examples.y)
+        ready = Examples(x(examples.x), target, weights, examples.cell, classify, examples.seed)
+        return PresetRule(self.train(ready), x, y)
+
+
+def pruned_tree(data: Examples) -> Any:
+    """Grow a large tree, then cut it back by the complexity penalty that cross-validates best."""
+    from sklearn.tree import DecisionTreeRegressor
+
+    def grow(rows: Examples, penalty: float = 0.0) -> Any:
+        leaf = max(5, min(20, len(data.y) // 25), len(data.y) // 500)
+        tree = DecisionTreeRegressor(
+            min_samples_leaf=leaf, ccp_alpha=penalty, random_state=data.seed
+        )
+        return tree.fit(rows.x, rows.y, sample_weight=rows.weights)
+
+    penalties = np.geomspace(1, 1e-5, 26)
+    errors = np.zeros(len(penalties))
+    for fitted, scored in data.validation_splits():
+        errors += _pruned_errors(grow(fitted), scored, penalties)
+    return grow(data, penalties[np.argmin(errors)])
+
+
+def _pruned_errors(model: Any, scored: Examples, penalties: Array) -> Array:
+    """The held-out error of the best subtree at each penalty, working up from the leaves."""
+    tree, passes = model.tree_, model.decision_path(scored.x).T
+    mass = np.ones(len(scored.y)) if scored.weights is None else scored.weights
+    value, size = tree.value[:, 0, 0], tree.weighted_n_node_samples
+    as_leaf = passes @ (mass * scored.y**2) + value * (
+        value * (passes @ mass) - 2 * (passes @ (mass * scored.y))
+    )
+    cost = (tree.impurity * size / size[0])[:, None] + penalties
+    error = np.repeat(as_leaf[:, None], len(penalties), axis=1)
+    for node in np.flatnonzero(tree.children_left >= 0)[::-1]:
+        left, right = tree.children_left[node], tree.children_right[node]
+        split = cost[left] + cost[right] < cost[node]
+        cost[node, split] = (cost[left] + cost[right])[split]
+        error[node, split] = (error[left] + error[right])[split]
+    return error[0]
+
+
+def forest(data: Examples) -> Any:
+    from sklearn.ensemble import RandomForestRegressor
+
+    n = len(data.y)
+    model = RandomForestRegressor(
+        n_estimators=100,
+        min_samples_leaf=(10 if is_two_valued(data.y) else 5) if n > 500 else 3,
+        max_features=0.5 if data.x.shape[1] > 3 else 1.0,
+        max_samples=n // 2 if n > 2000 else None,
+        random_state=data.seed,
+    )
+    return model.fit(data.x, data.y, sample_weight=data.weights)
+
+
+def boosting(data: Examples) -> Any:
+    """Shallow trees, added until the error on one held-out cell stops falling."""
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+    n = len(data.y)
+    kind = HistGradientBoostingClassifier if data.probability else HistGradientBoostingRegressor
+    model = kind(
+        learning_rate=0.15,
+        max_iter=500,
+        max_leaf_nodes=4 if n < 300 else 8 if n < 20_000 else 24,
+        min_samples_leaf=int(np.clip(n // 20, 3, 20)),
+        l2_regularization=1.0,
+        early_stopping=True,
+        n_iter_no_change=6,
+        random_state=data.seed,
+    )
+    for fitted, scored in data.validation_splits():
+        if not data.probability or np.ptp(fitted.y):
+            held_out = {"X_val": scored.x, "y_val": scored.y, "sample_weight_val": scored.weights}
+            return model.fit(fitted.x, fitted.y, sample_weight=fitted.weights, **held_out)
+    model.set_params(early_stopping=False, max_iter=10)  # too few rows to hold any out
+    return model.fit(data.x, data.y, sample_weight=data.weights)
+
+
+def neural_net(data: Examples) -> Any:
+    """Two hidden layers of ReLUs, stopped at the epoch that does best on one held-out cell."""
+    from sklearn.neural_network import MLPClassifier, MLPRegressor
+
+    fitted, scored = next(iter(data.validation_splits()), (data, data))
+    batch = int(min(np.clip(len(fitted.y) // 16, 16, 512), len(fitted.y)))
+    kind = MLPClassifier if data.probability else MLPRegressor
+    model = kind(
+        hidden_layer_sizes=(32, 16), alpha=0.01, batch_size=batch, learning_rate_init=0.005
+    )
+    model.set_params(random_state=np.random.RandomState(data.seed))
+    classes = {"classes": [0, 1]} if data.probability else {}
+    best, least, best_epoch = model, np.inf, 0
+    for epoch in range(300):
+        model.partial_fit(fitted.x, fitted.y, sample_weight=fitted.weights, **classes)
+        guess = model.predict_proba(scored.x)[:, 1] if classes else model.predict(scored.x)
+        error = float(means((scored.y - guess) ** 2, scored.weights))
+        if error < least:
+            best, least, best_epoch = deepcopy(model), error, epoch
+        elif epoch - best_epoch == 10:
+            break
+    return best

@@ -1,0 +1,90 @@
+"""Prediction rules: a learner, or a stack, fitted once on all the rows and kept for new ones."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from ..numerics.rows import Array, side_by_side
+from .cross_fitting import CrossFitter, Learned, Nuisance, row_learner
+from .features import Features, SmoothBasis
+from .learners import Learner, distinct_names
+from .linear_learners import LinearLearner, Training
+from .presets import Examples, Preset
+
+
+@dataclass(frozen=True, eq=False)
+class LinearRule:
+    coef: Array  # the intercept, then the columns in their own units
+    logit: bool
+    basis: SmoothBasis | None
+
+    def predict(self, features: Features) -> Array:
+        matrix = features.smooth(self.basis) if self.basis else features.matrix
+        index = matrix.matvec(matrix.reshift(self.coef))
+        return expit(index) if self.logit else index
+
+
+@dataclass(frozen=True, eq=False)
+class RowRule:
+    fitted: Any
+    preset: bool
+
+    def predict(self, features: Features) -> Array:
+        return self.fitted.predict(features.variables if self.preset else features.columns)
+
+
+@dataclass(frozen=True, eq=False)
+class StackedRule:
+    members: dict[str, LinearRule | RowRule]
+    shares: Array
+    probability: bool
+
+    def each(self, features: Features) -> Array:
+        """One column of predictions for each member."""
+        columns = side_by_side(*(rule.predict(features) for rule in self.members.values()))
+        return np.clip(columns, 0, 1) if self.probability else columns
+
+    def predict(self, features: Features) -> Array:
+        return self.each(features) @ self.shares
+
+
+def fit_rule(fitter: CrossFitter, nuisance: Nuisance) -> tuple[StackedRule, Learned]:
+    """The rule from all the rows, and the out-of-fold predictions that judge and weigh it."""
+    (learned,) = fitter([nuisance])
+    learners = fitter.learners_for(nuisance)
+    names = distinct_names(learners)
+    members = {name: _fit(fitter, e, nuisance) for name, e in zip(names, learners, strict=True)}
+    shares = np.array([learned.weights.get(name, 1.0) for name in names])
+    return StackedRule(members, shares, nuisance.probability), learned
+
+
+def whole_sample(
+    fitter: CrossFitter, nuisance: Nuisance, smooth: bool = False
+) -> tuple[Training, Array]:
+    matrix = fitter.features.smooth_matrix if smooth else fitter.features.matrix
+    data = Training(
+        matrix, nuisance.target[:, None], fitter.split, fitter.weights, None, fitter.clusters
+    )
+    return data, np.ones(fitter.split.n_cells, dtype=bool)
+
+
+def _fit(fitter: CrossFitter, learner: Learner, nuisance: Nuisance) -> LinearRule | RowRule:
+    if isinstance(learner, LinearLearner):
+        data, cells = whole_sample(fitter, nuisance, learner.smooth)
+        logit = nuisance.probability and bool(fitter.features.names)
+        coef = data.matrix.unshift(learner.fit(data, 0, cells, logit))
+        return LinearRule(coef, logit, fitter.features.smooth_basis if learner.smooth else None)
+    fit, x = row_learner(learner, fitter.features)
+    examples = Examples(
+        x,
+        nuisance.target,
+        fitter.weights,
+        fitter.split.cell,
+        nuisance.probability,
+        fitter.seed % 2**31,
+    )
+    (fitted,) = fitter.workers.run([partial(fit, examples)])
+    return RowRule(fitted, isinstance(learner, Preset))

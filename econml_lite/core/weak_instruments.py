@@ -1,0 +1,162 @@
+"""The first-stage F, and the Anderson-Rubin set, which stays valid however weak the instruments."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from scipy import linalg, special
+
+from ..numerics.rows import Array, side_by_side
+from .final_stage import Score, solve
+from .variance import Variance
+
+WEAK_BELOW = 10
+
+
+@dataclass(frozen=True)
+class ConfidenceSet:
+    """A union of closed intervals. Iterating gives its finite end points; `in` tests a value."""
+
+    intervals: tuple[tuple[float, float], ...]
+
+    @property
+    def bounds(self) -> tuple[float, ...]:
+        return tuple(end for piece in self.intervals for end in piece if np.isfinite(end))
+
+    @property
+    def kind(self) -> str:
+        shapes = {(0, 0): "empty", (1, 0): "whole line", (1, 2): "interval", (2, 2): "two rays"}
+        return shapes.get((len(self.intervals), len(self.bounds)), "union")
+
+    def __contains__(self, value: float) -> bool:
+        return any(low <= value <= high for low, high in self.intervals)
+
+    def __iter__(self) -> Iterator[float]:
+        return iter(self.bounds)
+
+    def __getitem__(self, position: int) -> float:
+        return self.bounds[position]
+
+    def __len__(self) -> int:
+        return len(self.bounds)
+
+
+@dataclass(frozen=True, eq=False)
+class ReducedForm:
+    """The outcome and one treatment, each regressed on the instruments, with their covariance."""
+
+    outcome: Array
+    treatment: Array
+    covariance: Array
+    df: float
+
+    @classmethod
+    def of(cls, score: Score, weights: Array | None, variance: Variance) -> "ReducedForm":
+        z = score.instruments
+        targets = score.outcome, side_by_side(np.asanyarray(score.treatments))[:, 0]
+        both = [
+            solve(replace(score, outcome=v, treatments=z, instruments=None), weights)
+            for v in targets
+        ]
+        return cls(both[0].coef, both[1].coef, variance.covariance(*both), variance.df(*both))
+
+    @property
+    def first_stage_f(self) -> float:
+        k = len(self.treatment)
+        return wald(self.treatment, self.covariance[k:, k:]) / k
+
+    def statistic(self, effect: float) -> float:
+        """The F of the instruments in explaining y - effect * d, which at the truth they cannot."""
+        k = len(self.outcome)
+        mix = np.hstack([np.eye(k), -effect * np.eye(k)])
+        return wald(self.outcome - effect * self.treatment, mix @ self.covariance @ mix.T) / k
+
+    def critical_value(self, level: float = 0.95) -> float:
+        k = len(self.outcome)
+        if np.isinf(self.df):
+            return special.chdtri(k, 1 - level) / k
+        return special.fdtri(k, self.df, level)
+
+    def anderson_rubin(self, level: float = 0.95) -> ConfidenceSet:
+        """Every effect that the test accepts."""
+        critical = self.critical_value(level)
+        roots, unit = self._crossings(critical)
+        margin = unit + np.abs(roots).max(initial=0)
+        probes = np.r_[-2 * margin, roots, 2 * margin]
+        pieces: list[tuple[float, float]] = []
+        edges = pairwise([-np.inf, *map(float, roots), np.inf])
+        for (low, high), probe in zip(edges, (probes[:-1] + probes[1:]) / 2, strict=True):
+            if self.statistic(probe) <= critical:
+                joins = pieces and pieces[-1][1] == low
+                pieces.append((pieces.pop()[0] if joins else low, high))
+        return ConfidenceSet(tuple(pieces))
+
+    def _crossings(self, critical: float) -> tuple[Array, float]:
+        """Where the statistic meets the critical value: the b with det(A - b B + b^2 C) = 0.
+
+        With one instrument this is a quadratic; with more, a quadratic eigenvalue problem.
+        """
+        k = len(self.outcome)
+        coef = np.r_[self.outcome, self.treatment]
+        gap = k * critical * self.covariance - np.outer(coef, coef)
+        size = np.sqrt(np.diag(self.covariance) + coef**2)
+        unit = float(np.median(size[:k] / size[k:])) or 1.0
+        size = np.r_[size[k:] * unit, size[k:]]
+        gap /= np.outer(size, size)
+        a, b, c = gap[:k, :k], gap[:k, k:] + gap[k:, :k], gap[k:, k:]
+        zero, one = np.zeros((k, k)), np.eye(k)
+        roots = linalg.eigvals(np.block([[zero, one], [-a, b]]), np.block([[one, zero], [zero, c]]))
+        return np.unique(roots[np.isfinite(roots) & (roots.imag == 0)].real) * unit, unit
+
+
+@dataclass(frozen=True, eq=False)
+class FirstStage:
+    """An F for each treatment and, if there is only one, its reduced form."""
+
+    f: Sequence[float]
+    reduced_form: ReducedForm | None = None
+
+    @classmethod
+    def of(cls, scores: Sequence[Score], weights: Array | None, variance: Variance) -> "FirstStage":
+        """From one score, or from one for each repeat of the cross-fitting."""
+        if side_by_side(np.asanyarray(scores[0].treatments)).shape[1] > 1:
+            f = np.median([_conditional_f(score, weights, variance) for score in scores], axis=0)
+            return cls(f.tolist())
+        forms = [ReducedForm.of(score, weights, variance) for score in scores]
+        coefs = np.array([np.r_[form.outcome, form.treatment] for form in forms])
+        covariance = np.mean([form.covariance for form in forms], axis=0)
+        covariance += np.cov(coefs.T, bias=True)
+        outcome, treatment = np.split(coefs.mean(axis=0), 2)
+        pooled = ReducedForm(outcome, treatment, covariance, forms[0].df)
+        return cls([pooled.first_stage_f], pooled)
+
+    @cached_property
+    def anderson_rubin(self) -> ConfidenceSet | None:
+        if self.reduced_form is None or np.isnan(self.f[0]):
+            return None
+        return self.reduced_form.anderson_rubin()
+
+
+def wald(estimate: Array, covariance: Array) -> float:
+    """estimate' covariance^-1 estimate, or NaN if there are too few clusters to invert it."""
+    se = np.sqrt(np.maximum(np.diag(covariance), 0))
+    if (se <= 1e-12 * np.abs(estimate)).any():
+        return np.inf
+    spectrum, vectors = np.linalg.eigh(covariance / np.outer(se, se))
+    if spectrum[0] < 1e-12:
+        return np.nan
+    return float(((estimate / se) @ vectors) ** 2 @ (1 / spectrum))
+
+
+def _conditional_f(score: Score, weights: Array | None, variance: Variance) -> list[float]:
+    """Each treatment's F given the other treatments (Sanderson and Windmeijer 2016)."""
+    d, z = np.asanyarray(score.treatments), np.asanyarray(score.instruments)
+    k, statistics = d.shape[1], []
+    for j in range(k):
+        others = replace(score, outcome=d[:, j], treatments=d[:, np.arange(k) != j])
+        own = solve(others, weights).residual
+        first = solve(replace(score, outcome=own, treatments=z, instruments=None), weights)
+        statistics.append(wald(first.coef, variance.covariance(first)) / (z.shape[1] - k + 1))
+    return statistics

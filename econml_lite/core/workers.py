@@ -1,0 +1,81 @@
+"""Running jobs side by side, with a progress bar once they prove slow."""
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from functools import cache
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+from ..errors import FormulaError
+
+PATIENCE = 1.5  # seconds before the bar appears
+WORTH_PROCESSES = 6.0  # seconds of work left, beyond which starting processes pays
+
+
+@cache
+def _thread_pools(with_sklearn: bool) -> ThreadpoolController:
+    """Finding the native libraries is slow, so it is redone only once scikit-learn has loaded."""
+    return ThreadpoolController()
+
+
+def _on_one_thread(job: Callable[[], Any]) -> Any:
+    # One thread for each job avoids oversubscription, and makes its sums independent of n_jobs.
+    with _thread_pools("sklearn" in sys.modules).limit(limits=1):
+        return job()
+
+
+class Workers:
+    """Runs `batches` batches of jobs through joblib, so that its backends, such as Dask, apply."""
+
+    def __init__(self, n_jobs: int, batches: int = 1, title: str = "", processes: bool = False):
+        if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
+            raise FormulaError(f"n_jobs is a number of workers, or -1 for all, not {n_jobs!r}.")
+        self.n_jobs, self.left, self.processes = n_jobs, batches, processes
+        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+        self.bar = tqdm(
+            total=batches + 1e-6,
+            desc=title,
+            delay=PATIENCE,
+            leave=False,
+            disable=not watched,
+            bar_format=shape,
+        )
+
+    def run(self, jobs: Sequence[Callable[[], Any]]) -> list[Any]:
+        """The results, in order."""
+        start, results = time.perf_counter(), []
+        if jobs:
+            prefer = "processes" if self.processes else "threads"
+            parallel = Parallel(self.n_jobs, prefer=prefer, return_as="generator")
+            # Threads share BLAS's setting, so it is held here while they come and go.
+            with _thread_pools("sklearn" in sys.modules).limit(limits=1):
+                for result in parallel(delayed(_on_one_thread)(job) for job in jobs):
+                    results.append(result)
+                    self._advance(1 / len(jobs))
+        else:
+            self._advance(1)
+        self.left -= 1
+        self.processes |= (time.perf_counter() - start) * self.left > WORTH_PROCESSES
+        return results
+
+    def _advance(self, batches: float) -> None:
+        if not self.bar.disable:
+            self.bar.update(min(batches, self.bar.total - self.bar.n))
+
+    def __enter__(self) -> "Workers":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self.bar.close()

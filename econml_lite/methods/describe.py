@@ -1,0 +1,108 @@
+"""Looking before fitting: the design, means by group, densities and the assumed diagram."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import DataError, verb
+from ..formula.design import Design, build_design
+from ..formula.groups import Grouped, by_group
+from ..numerics.rows import Array, means
+from ..results import variables_by_role
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+GRID_POINTS = 512
+
+
+@verb
+def design(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    cluster: str | Sequence[str] | None = None,
+) -> Design:
+    """The matrices of a formula: `.outcome`, `.treatments`, `.controls`, `.instruments`.
+
+    Examples
+    --------
+    >>> list(el.design("wage ~ female | exp + I(exp^2)", wages).controls)
+    ['(Intercept)', 'exp', 'I(exp^2)']
+    """
+    return build_design(formula, data, weights=weights, cluster=cluster, outcome=None)
+
+
+@verb
+def describe(formula: str, data: Any, *, weights: str | None = None) -> pd.DataFrame:
+    """The means of the variables before '~', for everyone and in each group after it.
+
+    A category gets a row for the share of each level. The last row counts observations, and
+    `frame.attrs["notes"]` says which rows were dropped.
+
+    Examples
+    --------
+    >>> el.describe("wage + exp ~ female", wages).round(1).loc["wage"].to_dict()
+    {'All': 18.4, 'female = 0': 20.1, 'female = 1': 16.3}
+    """
+    grouped = by_group(formula, data, weights)
+    matrix, codes = grouped.variables.matrix(intercept=False), grouped.codes
+    mass = np.ones(len(codes)) if grouped.weights is None else grouped.weights
+    totals = np.column_stack(
+        [matrix.group_sums(mass, codes, len(grouped.labels)), np.bincount(codes, mass)]
+    )
+    totals, counts = np.vstack([totals.sum(axis=0), totals]), np.r_[len(codes), np.bincount(codes)]
+    rows = np.vstack([(totals[:, :-1] / totals[:, -1:]).T, counts])
+    frame = pd.DataFrame(rows, [*grouped.variables.names, "Observations"], ["All", *grouped.labels])
+    if grouped.dropped:
+        frame.loc["Rows dropped"] = [grouped.dropped, *[np.nan] * len(grouped.labels)]
+    frame = frame if grouped.labels != [""] else frame[["All"]]
+    frame.attrs["notes"] = list(grouped.notes)
+    return frame
+
+
+@verb
+def density(
+    formula: str, data: Any, *, weights: str | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """Plot the kernel density of one variable in each group: "log(wage) ~ female"."""
+    from ..report import plots
+
+    return plots.densities(kernel_densities(by_group(formula, data, weights)), ax)
+
+
+def kernel_densities(grouped: Grouped) -> pd.DataFrame:
+    """Gaussian kernels with Silverman's bandwidth, summed over a fine histogram."""
+    if len(grouped.variables) != 1:
+        raise DataError("A density needs one numeric variable before '~'.")
+    values = grouped.variables.array[:, 0]
+    mass = np.ones(len(values)) if grouped.weights is None else grouped.weights
+    members = [grouped.codes == code for code in range(len(grouped.labels))]
+    widths = [_bandwidth(values[rows], mass[rows]) for rows in members]
+    if min(widths) == 0:
+        raise DataError(f"{grouped.variables.names[0]} must vary within every group.")
+    grid = np.linspace(values.min() - 3 * max(widths), values.max() + 3 * max(widths), GRID_POINTS)
+    curves = {}
+    for label, rows, width in zip(grouped.labels, members, widths, strict=True):
+        shares, edges = np.histogram(values[rows], 16 * GRID_POINTS, weights=mass[rows])
+        distance = (grid[:, None] - (edges[1:] + edges[:-1]) / 2) / width
+        kernel = np.exp(-np.minimum(distance**2 / 2, 700)) / (width * np.sqrt(2 * np.pi))
+        curves[label] = kernel @ shares / shares.sum()
+    return pd.DataFrame(curves, pd.Index(grid, name=grouped.variables.names[0]))
+
+
+def _bandwidth(values: Array, mass: Array) -> float:
+    sd = np.sqrt(means((values - means(values, mass)) ** 2, mass))
+    low, high = np.quantile(values, [0.25, 0.75], weights=mass, method="inverted_cdf")
+    return 0.9 * (min(sd, (high - low) / 1.34) or sd) * (mass.sum() ** 2 / (mass @ mass)) ** -0.2
+
+
+@verb
+def diagram(formula: str, data: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """Draw the causal diagram under which the formula's coefficient is an effect."""
+    from ..report import diagrams
+
+    return diagrams.causal_diagram(variables_by_role(build_design(formula, data)), ax)

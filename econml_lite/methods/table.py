@@ -1,0 +1,144 @@
+"""Any mix of fits, side by side in a table or a plot."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..errors import FormulaError, check_count, suggestion, verb
+from ..formula.design import INTERCEPT
+from ..report.comparison import Column, side_by_side
+from ..report.grid import Grid
+from ..results import Fit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_FIRST = ("Outcome", "Method", "Estimand", "Selection", "Learner", "Controls kept", "Fixed effects")
+_LAST = ("Standard errors", "First-stage F", "Anderson-Rubin 95%", "Observations")
+_ON_REQUEST = ("Parameters (p)", "Adjusted R²", "Adjusted MSE", "Spread across splits")
+_WEAK = "weak instruments, so the standard error cannot be trusted; use the Anderson-Rubin set."
+
+
+@verb
+def table(
+    *fits: Fit | Sequence[Fit] | Mapping[str, Fit],
+    titles: Sequence[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    keep: str | Sequence[str] | None = None,
+    drop: str | Sequence[str] = (),
+    digits: int | None = None,
+    intervals: bool = False,
+    stars: bool = False,
+    rows: Sequence[str] | None = None,
+) -> Grid:
+    """Put fits side by side, with each treatment on a shared row.
+
+    The table prints in a terminal and in Jupyter. It has `to_latex()`, `to_markdown()`,
+    `to_html()`, `to_frame()` and `save(path)`.
+
+    Parameters
+    ----------
+    fits
+        Fits, a list of them, or a dict from column title to fit.
+    titles
+        Column titles, in place of (1), (2), ...
+    labels
+        What to print for a coefficient, an outcome or a row, by its name.
+    keep, drop
+        Coefficients to show, in this order, or to hide. "educ" stands for every "educ[...]",
+        and "*" for any text.
+    digits
+        Decimals. The default is three, adapted for very small and large values.
+    intervals
+        Show 95% intervals in place of standard errors.
+    stars
+        Mark p-values below 0.1, 0.05 and 0.01. Fits with weak instruments get no stars.
+    rows
+        Which rows go beneath the estimates, by their names in the summary.
+
+    Examples
+    --------
+    >>> raw, adjusted = el.ols("wage ~ female | 1", wages), el.ols("wage ~ female | educ", wages)
+    >>> el.table({"Raw": raw, "Adjusted": adjusted}, digits=2).to_frame().iloc[0].to_dict()
+    {'Raw': '-3.75', 'Adjusted': '-4.19'}
+    """
+    if digits is not None:
+        check_count("digits", digits, 0)
+    columns = [_column(title, fit) for title, fit in _titled(fits, titles)]
+    terms = list(dict.fromkeys(term for column in columns for term in column.tidy.index))
+    terms.sort(key=lambda term: term == INTERCEPT)
+    facts = list(dict.fromkeys(name for column in columns for name in column.facts))
+    if rows is None:
+        middle = [name for name in facts if name not in (*_FIRST, *_LAST, *_ON_REQUEST)]
+        facts = [name for name in (*_FIRST, *middle, *_LAST) if name in facts]
+    else:
+        facts = _matching("rows", rows, facts)
+    shown = _chosen(terms, keep, drop)
+    return side_by_side(columns, shown, facts, labels or {}, digits, intervals, stars)
+
+
+@verb
+def coefplot(
+    *fits: Fit | Sequence[Fit] | Mapping[str, Fit],
+    keep: str | Sequence[str] | None = None,
+    drop: str | Sequence[str] = (),
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot the estimates and 95% intervals of several fits. The arguments are as in `table`."""
+    from ..report import plots
+
+    titled = _titled(fits, None, with_method=True)
+    terms = dict.fromkeys(term for _, fit in titled for term in fit.names if term != INTERCEPT)
+    shown = _chosen(list(terms), keep, drop)
+    frames = {title: fit.tidy().loc[[t for t in shown if t in fit.names]] for title, fit in titled}
+    return plots.coefficients(frames, ", ".join({fit.outcome: 0 for _, fit in titled}), ax)
+
+
+def _titled(
+    given: Sequence[Any], titles: Sequence[str] | None, with_method: bool = False
+) -> list[tuple[str, Fit]]:
+    pairs: list[tuple[Any, Any]] = []
+    for each in given:
+        if isinstance(each, Mapping):
+            pairs += each.items()
+        else:
+            pairs += [(None, fit) for fit in (each if isinstance(each, list | tuple) else [each])]
+    if not pairs or not all(isinstance(fit, Fit) for _, fit in pairs):
+        raise FormulaError("Pass fits, such as the result of el.ols, or a dict from title to fit.")
+    if titles is not None:
+        if isinstance(titles, str) or len(titles) != len(pairs):
+            raise FormulaError(f"titles must list one title for each of the {len(pairs)} fits.")
+        pairs = [(title, fit) for title, (_, fit) in zip(titles, pairs, strict=True)]
+    return [
+        (f"({at})" + f" {fit.method}" * with_method if title is None else str(title), fit)
+        for at, (title, fit) in enumerate(pairs, 1)
+    ]
+
+
+def _column(title: str, fit: Fit) -> Column:
+    tidy = fit.tidy()
+    if fit.weak_instruments:
+        tidy["pvalue"] = float("nan")
+    facts = {"Outcome": fit.outcome, "Method": fit.method, **fit.statistics()}
+    return Column(title, tidy, facts, [_WEAK] * fit.weak_instruments + list(fit.warnings))
+
+
+def _chosen(
+    terms: list[str], keep: str | Sequence[str] | None, drop: str | Sequence[str]
+) -> list[str]:
+    hidden = _matching("drop", drop, terms)
+    kept = terms if keep is None else _matching("keep", keep, terms)
+    return [term for term in kept if term not in hidden]
+
+
+def _matching(option: str, patterns: str | Sequence[str], names: list[str]) -> list[str]:
+    found = []
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        wild = re.compile(".*".join(map(re.escape, pattern.split("*"))) + r"(\[[^:]*\])?")
+        matches = [pattern] if pattern in names else [n for n in names if wild.fullmatch(n)]
+        if not matches:
+            raise FormulaError(
+                f"{option}={pattern!r} matches nothing. {suggestion(pattern, names)}"
+            )
+        found += matches
+    return list(dict.fromkeys(found))

@@ -1,0 +1,52 @@
+"""Users' text stays text, whatever the format."""
+
+import re
+import unicodedata
+
+_LATEX = {
+    **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},
+    **{symbol: f"${symbol}$" for symbol in "<>|"},
+    **{symbol: f"{{{symbol}}}" for symbol in "[]*"},  # after \\ these would start an argument
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+    "²": "$^2$",
+    "³": "$^3$",
+    "−": "$-$",
+    "∞": r"$\infty$",
+    "∪": r"$\cup$",
+    "≤": r"$\le$",
+    "≥": r"$\ge$",
+}
+_LATIN_LOOKALIKES = dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧος", "ABEZHIKMNOPTXos", strict=True))
+
+
+def one_line(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text)
+
+
+def latex(text: str) -> str:
+    escaped = "".join(_LATEX.get(letter) or _greek(letter) for letter in text)
+    return re.sub(r"(?<![^\s}(])-(?=\d)", "$-$", escaped).replace("--", "-{}-")
+
+
+def _greek(letter: str) -> str:
+    """pdflatex reads accented Latin letters, but needs a command for each Greek one."""
+    name = re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(letter, ""))
+    if not name or letter in _LATIN_LOOKALIKES:
+        return _LATIN_LOOKALIKES.get(letter, letter)
+    command = name[2].lower().replace("lamda", "lambda")
+    return f"$\\{command if name[1] == 'SMALL' else command.title()}$"
+
+
+def markdown(text: str) -> str:
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"([\\`*_|\[\]$~^#])", r"\\\1", text)
+
+
+def csv(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula; a leading quote stops it."""
+    is_number = re.fullmatch(r"-[\d.,]+(e[-+]\d+)?\**", text)
+    return f"'{text}" if text.lstrip().startswith(tuple("=+-@")) and not is_number else text

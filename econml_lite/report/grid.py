@@ -1,0 +1,171 @@
+"""A grid of text, written for a terminal, Jupyter, LaTeX, Markdown or a spreadsheet."""
+
+import html
+import os
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import pandas as pd
+from tabulate import SEPARATING_LINE, tabulate
+
+from ..errors import FormulaError
+from . import escape
+from .numbers import cell
+
+WIDTH = 100
+# Colours are inherited, so that a table suits light and dark themes alike.
+_RULE = "1px solid currentColor"
+_CELL = "padding:2px 10px;white-space:nowrap;border:none"
+
+Row = Sequence[str]
+
+
+def html_block(content: str) -> str:
+    """The classes stop Jupyter from reading text between dollar signs as mathematics."""
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">{content}</div>'
+
+
+def html_notes(notes: Iterable[str]) -> str:
+    style = "margin:3px 10px;font-size:90%;max-width:60em"
+    return "".join(f'<p style="{style}">{html.escape(note)}</p>' for note in notes)
+
+
+class Grid:
+    """Header rows, then sections of rows divided by rules, then notes."""
+
+    def __init__(
+        self,
+        header: Sequence[Row],
+        sections: Sequence[Sequence[Row]],
+        notes: Sequence[str] = (),
+        align: str = "right",
+    ):
+        self.header = _mapped(escape.one_line, header)
+        self.sections = [_mapped(escape.one_line, rows) for rows in sections if rows]
+        self.notes = [escape.one_line(note) for note in notes]
+        self.align = align
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, digits: int | None = None, corner: str = "") -> "Grid":
+        # Shares read best with the same decimals throughout.
+        if digits is None and 0.1 < frame.select_dtypes(float).abs().max().max() <= 1:
+            digits = 3
+        rows = [[str(name), *(cell(v, digits) for v in row)] for name, *row in frame.itertuples()]
+        return cls([[corner, *map(str, frame.columns)]], [rows])
+
+    @property
+    def _rows(self) -> list[list[str]]:
+        return [row for section in self.sections for row in section]
+
+    @property
+    def _titles(self) -> list[str]:
+        return [" ".join(filter(None, words)) for words in zip(*self.header, strict=True)]
+
+    def _tabulate(self, rows: Sequence[Row], titles: Row, style: str) -> str:
+        align = ["left"] + [self.align] * (len(self._rows[0]) - 1) if rows else None
+        return tabulate(rows, titles, style, disable_numparse=True, colalign=align)
+
+    def to_text(self) -> str:
+        rows = [row for section in self.sections for row in [SEPARATING_LINE, *section]][1:]
+        titles = ["\n".join(words) for words in zip(*self.header, strict=True)]
+        if not titles:  # a list of facts, whose long entries wrap
+            rows = [[name, textwrap.fill(text, WIDTH - 24)] for name, text in rows]
+        lines = self._tabulate(rows, titles, "simple" if titles else "plain").splitlines()
+        notes = [textwrap.fill(note, WIDTH) for note in self.notes]
+        return "\n".join([line.rstrip() for line in lines] + [""] * bool(notes) + notes)
+
+    def to_markdown(self) -> str:
+        rows, titles = _mapped(escape.markdown, self._rows), [*map(escape.markdown, self._titles)]
+        return "\n\n".join(
+            [self._tabulate(rows, titles, "pipe"), *map(escape.markdown, self.notes)]
+        )
+
+    def to_latex(self) -> str:
+        """A tabular, which needs the booktabs package."""
+        width = len(self._titles)
+        blocks = [
+            "\n".join(" & ".join(row) + r" \\" for row in _mapped(escape.latex, rows))
+            for rows in (self.header, *self.sections)
+        ]
+        notes = [
+            rf"\multicolumn{{{width}}}{{l}}{{\footnotesize {escape.latex(line)}}} \\"
+            for note in self.notes
+            for line in textwrap.wrap(note, 80)
+        ]
+        opening = rf"\begin{{tabular}}{{l{self.align[0] * (width - 1)}}}"
+        body = "\n\\midrule\n".join(blocks)
+        return "\n".join([opening, r"\toprule", body, r"\bottomrule", *notes, r"\end{tabular}"])
+
+    def to_html(self) -> str:
+        rule = _RULE if self.header else "none"
+        groups = [self._html_group("thead", "th", self.header, rule)] * bool(self.header)
+        groups += [self._html_group("tbody", "td", rows, rule) for rows in self.sections]
+        style = f"border-collapse:collapse;table-layout:auto;margin:8px 0;border-top:{rule}"
+        return html_block(
+            f'<table style="{style}">{"".join(groups)}</table>{html_notes(self.notes)}'
+        )
+
+    def _html_group(self, group: str, tag: str, rows: Sequence[Row], rule: str) -> str:
+        wrapping = ";white-space:normal" * (self.align == "left")
+
+        def write(at: int, text: str) -> str:
+            style = f"{_CELL};text-align:{self.align + wrapping if at else 'left'}"
+            return f'<{tag} style="{style}">{html.escape(text)}</{tag}>'
+
+        cells = ("".join(write(at, text) for at, text in enumerate(row)) for row in rows)
+        lines = "".join(f'<tr style="background:none">{each}</tr>' for each in cells)
+        return f'<{group} style="border-bottom:{rule}">{lines}</{group}>'
+
+    def to_frame(self) -> pd.DataFrame:
+        """The cells as printed."""
+        rows = self._rows
+        return pd.DataFrame([row[1:] for row in rows], [row[0] for row in rows], self._titles[1:])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .tex, .md, .html, .txt, .csv or .xlsx file."""
+        path = Path(path)
+        writers: dict[str, Callable[[], str]] = {
+            ".tex": self.to_latex,
+            ".md": self.to_markdown,
+            ".html": lambda: f'<!DOCTYPE html>\n<meta charset="utf-8">\n{self.to_html()}',
+            ".txt": self.to_text,
+        }
+        rows = [*self.header, *self._rows, *([note] for note in self.notes)]
+        if (suffix := path.suffix.lower()) in writers:
+            path.write_text(writers[suffix]() + "\n", encoding="utf-8")
+        elif suffix == ".csv":
+            frame = pd.DataFrame(_mapped(escape.csv, rows))
+            frame.to_csv(path, header=False, index=False, encoding="utf-8-sig")
+        elif suffix == ".xlsx":
+            _write_workbook(rows, path)
+        else:
+            endings = ", ".join([*writers, ".csv", ".xlsx"])
+            raise FormulaError(f"Cannot save as {path.name!r}. End the name in one of {endings}.")
+
+    def __repr__(self) -> str:
+        return self.to_text()
+
+    def __contains__(self, text: str) -> bool:
+        return text in self.to_text()
+
+    def _repr_html_(self) -> str:
+        return self.to_html()
+
+
+def _mapped(function: Callable[[str], str], rows: Sequence[Row]) -> list[list[str]]:
+    return [[function(text) for text in row] for row in rows]
+
+
+def _write_workbook(rows: Sequence[Row], path: Path) -> None:
+    from openpyxl import Workbook
+
+    book = Workbook()
+    sheet = book.active
+    for row in rows:
+        sheet.append(row)
+    for column in sheet.columns:
+        sheet.column_dimensions[column[0].column_letter].width = 24
+        for entry in column:
+            entry.data_type = "s"  # never a formula
+    book.save(path)

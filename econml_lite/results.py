@@ -1,0 +1,320 @@
+"""What every method returns: estimates, their one covariance, and the model in words."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from .core import joint
+from .core.final_stage import Score
+from .core.hypotheses import restrictions
+from .core.weak_instruments import WEAK_BELOW, ConfidenceSet, FirstStage, wald
+from .errors import DataError, FormulaError, check_choice, listing
+from .formula.design import INTERCEPT, Design
+from .numerics.least_squares import LeastSquares
+from .numerics.matrix import Matrix
+from .numerics.rows import Array, side_by_side
+from .report import summary as summaries
+from .report.grid import Grid
+from .report.numbers import cell, number, pvalue
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Estimates:
+    """Named estimates with their covariance, which is NaN where there is no valid error."""
+
+    names: Sequence[str]
+    estimates: Array
+    covariance: Array
+    df: float = np.inf  # of the t distribution
+
+    @property
+    def coef(self) -> pd.Series:
+        return pd.Series(self.estimates, list(self.names), name="estimate", copy=True)
+
+    @property
+    def se(self) -> pd.Series:
+        errors = np.sqrt(np.maximum(np.diag(self.covariance), 0))
+        return pd.Series(errors, list(self.names), name="std_error")
+
+    @property
+    def tstat(self) -> pd.Series:
+        return (self.coef / self.se).rename("statistic")
+
+    @property
+    def pvalue(self) -> pd.Series:
+        values = joint.t_pvalue(self.tstat.to_numpy(), self.df)
+        return pd.Series(values, list(self.names), name="pvalue")
+
+    @property
+    def vcov(self) -> pd.DataFrame:
+        return pd.DataFrame(self.covariance, list(self.names), list(self.names), copy=True)
+
+    def confint(self, level: float = 0.95, *, joint: bool = False, seed: int = 0) -> pd.DataFrame:
+        """Confidence intervals; with `joint`, bands that cover all the coefficients at once."""
+        margin = self._critical_value(check_level(level), joint, seed) * self.se
+        return pd.DataFrame({"ci_low": self.coef - margin, "ci_high": self.coef + margin})
+
+    def _critical_value(self, level: float, together: bool, seed: int) -> float:
+        if together and np.isfinite(self.covariance).all():
+            return joint.joint_quantile(self.covariance, level, self.df, seed)
+        return joint.t_quantile(level, self.df)
+
+    def romano_wolf(self, seed: int = 0) -> pd.Series:
+        """p-values that allow for testing all the coefficients at once."""
+        values = joint.romano_wolf(self.tstat.to_numpy(), self._errors(), self.df, seed)
+        return pd.Series(values, list(self.names), name="pvalue")
+
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+        """One row for each coefficient."""
+        columns = [self.coef, self.se, self.tstat, self.pvalue, *self.confint(level).T.to_numpy()]
+        names = ["estimate", "std_error", "statistic", "pvalue", "ci_low", "ci_high"]
+        return pd.DataFrame(np.transpose(columns), pd.Index(self.names, name="term"), names)
+
+    def test(self, hypothesis: str | Sequence[str]) -> "WaldTest":
+        """Test linear restrictions, such as "a + b = 0" or "a = b = 0"."""
+        labels, rows = restrictions(hypothesis, self.names)
+        gaps, mix = rows @ np.r_[self.estimates, 1], rows[:, :-1]
+        covariance = mix @ self._errors() @ mix.T
+        return WaldTest(names=labels, estimates=gaps, covariance=covariance, df=self.df)
+
+    def _errors(self) -> Array:
+        if np.isnan(self.covariance).any():
+            raise DataError("This method gives no standard errors, so there is nothing to test.")
+        return self.covariance
+
+    def _grid(self, digits: int | None = None) -> Grid:
+        return summaries.coefficients(self.tidy(), "t" if np.isfinite(self.df) else "z", digits)
+
+
+class Printed:
+    """Shows `summary()` in a terminal and in Jupyter."""
+
+    def summary(self) -> summaries.Summary:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary().html
+
+
+@dataclass(frozen=True)
+class Test:
+    statistic: float
+    pvalue: float
+    distribution: str
+
+    def __repr__(self) -> str:
+        p = pvalue(self.pvalue)
+        return f"{self.distribution} = {number(self.statistic)}, p {'= ' * (p[:1] != '<')}{p}"
+
+
+def f_test(statistic: float, k: int, df: float) -> Test:
+    if np.isnan(statistic):
+        raise DataError(f"There are too few clusters to test {k} restrictions at once.")
+    if np.isinf(df):
+        return Test(statistic, float(special.chdtrc(k, k * statistic)), f"F({k}, ∞)")
+    return Test(statistic, float(special.fdtrc(k, df, statistic)), f"F({k}, {df:,.0f})")
+
+
+class WaldTest(Printed):
+    """The joint F test, and in `restrictions` each left side less its right side."""
+
+    def __init__(self, **estimates: Any):
+        self.restrictions = gaps = Estimates(**estimates)
+        k = len(gaps.names)
+        self.joint = f_test(wald(gaps.estimates, gaps.covariance) / k, k, gaps.df)
+        self.statistic, self.pvalue = self.joint.statistic, self.joint.pvalue
+
+    def summary(self) -> summaries.Summary:
+        return summaries.compose(f"Wald test: {self.joint}", self.restrictions._grid())
+
+
+def check_level(level: float) -> float:
+    if not isinstance(level, Real) or not 0 < level < 1:
+        raise FormulaError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return level
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """Two variables once the controls are removed from both."""
+
+    x_name: str
+    y_name: str
+    x: Array
+    y: Array
+    weights: Array | None
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit(Printed, Estimates):
+    """A fitted model.
+
+    `facts` become rows of the summary and of `el.table`; `roles`, `details` and `notes` appear in
+    the summary alone; `warnings` lead the summary and are footnotes in tables.
+    """
+
+    method: str
+    formula: str
+    outcome: str
+    nobs: int
+    roles: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    variables: Mapping[str, Sequence[str]] = field(default_factory=dict)  # data columns by role
+    facts: Mapping[str, object] = field(default_factory=dict)
+    details: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    first_stage: FirstStage | None = None
+    partialled_out: Residuals | None = None
+
+    @property
+    def first_stage_f(self) -> float | pd.Series:
+        """The instruments' F under the fit's own variance; a Series for several treatments."""
+        f = self._instrumented().f
+        return f[0] if len(f) == 1 else pd.Series(f, list(self.names), name="first_stage_f")
+
+    @property
+    def anderson_rubin(self) -> ConfidenceSet | None:
+        """The 95% set that weak instruments cannot spoil. None with several treatments."""
+        return self._instrumented().anderson_rubin
+
+    def _instrumented(self) -> FirstStage:
+        if self.first_stage is None:
+            raise AttributeError(
+                "This fit has no instruments; they go in the formula's third part."
+            )
+        return self.first_stage
+
+    @property
+    def weak_instruments(self) -> bool:
+        return self.first_stage is not None and not all(f >= WEAK_BELOW for f in self.first_stage.f)
+
+    def statistics(self) -> dict[str, object]:
+        """The rows beneath the estimates."""
+        rows = dict(self.facts)
+        if self.first_stage:
+            rows["First-stage F"] = ", ".join(number(f, 1) or "n/a" for f in self.first_stage.f)
+            if self.anderson_rubin is not None:
+                rows["Anderson-Rubin 95%"] = self.anderson_rubin.intervals
+        return rows | {"Observations": self.nobs}
+
+    def summary(self, digits: int | None = None) -> summaries.Summary:
+        """The regression table, and the model in words."""
+        roles = {role: listing(names, 9) for role, names in self.roles.items() if names}
+        return summaries.compose(
+            f"{self.method}: {self.formula}",
+            [*self._weakness(digits), *self.warnings],
+            self._grid(digits),
+            summaries.facts(roles | self.statistics(), digits),
+            *(Grid.of(frame, digits, title) for title, frame in self.details.items()),
+            self.notes,
+        )
+
+    def _weakness(self, digits: int | None) -> list[str]:
+        if not self.weak_instruments:
+            return []
+        weak = f"The instruments are weak (first-stage F {self.statistics()['First-stage F']})"
+        if self.anderson_rubin is None:
+            return [f"{weak}, so the intervals and p-values below cannot be trusted."]
+        return [
+            f"Anderson-Rubin 95% set: {cell(self.anderson_rubin.intervals, digits)}",
+            f"{weak}, so trust that set, not the interval and p-value below.",
+        ]
+
+    def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw the fit, and return the matplotlib axes.
+
+        `kind` is "coefficients", "residuals" or "diagram"; with instruments, also "first_stage"
+        and "anderson_rubin". Some methods add their own.
+        """
+        kinds = self._plots()
+        if kind is not None:
+            check_choice("kind", kind, kinds)
+        return kinds[kind or next(iter(kinds))](ax)
+
+    def _plots(self) -> dict[str, Callable[["Axes | None"], "Axes"]]:
+        """Each kind of plot by name. The first is the default."""
+        from .report import diagrams, plots
+
+        def scatter(pair: Residuals, title: str) -> Callable[["Axes | None"], "Axes"]:
+            x = pd.Series(np.ravel(pair.x), name=pair.x_name)
+            y = pd.Series(np.ravel(pair.y), name=pair.y_name)
+            return lambda ax: plots.residuals(x, y, pair.weights, title, ax)
+
+        def coefficients(ax: "Axes | None") -> "Axes":
+            tidy = self.tidy()
+            shown = tidy.drop(INTERCEPT, errors="ignore") if len(tidy) > 1 else tidy
+            return plots.coefficients({self.method: shown}, self.outcome, ax)
+
+        kinds: dict[str, Callable[[Axes | None], Axes]] = {"coefficients": coefficients}
+        if self.variables:
+            kinds["diagram"] = lambda ax: diagrams.causal_diagram(self.variables, ax)
+        if self.partialled_out and self.first_stage:
+            kinds["first_stage"] = scatter(self.partialled_out, "First stage")
+        elif self.partialled_out:
+            kinds["residuals"] = scatter(self.partialled_out, "Residual on residual")
+        if self.first_stage and self.anderson_rubin is not None:
+            kinds["anderson_rubin"] = self._plot_anderson_rubin
+        return kinds
+
+    def _plot_anderson_rubin(self, ax: "Axes | None") -> "Axes":
+        from .report import plots
+
+        form, usual = self._instrumented().reduced_form, self.confint().iloc[0].tolist()
+        assert form is not None
+        ends = np.array([*usual, *(self.anderson_rubin or ())])
+        grid = np.linspace(ends.min() - np.ptp(ends) / 2, ends.max() + np.ptp(ends) / 2, 600)
+        curve = pd.Series([form.statistic(effect) for effect in grid], grid, name=self.names[0])
+        return plots.anderson_rubin(curve, form.critical_value(), usual, ax)
+
+
+def variables_by_role(design: Design) -> dict[str, list[str]]:
+    roles = {role: design.columns_of(role) for role in ("treatments", "controls", "instruments")}
+    roles["controls"] += [name for name in design.effects if name not in roles["controls"]]
+    return {"outcome": [design.outcome_name], **roles}
+
+
+def from_design(
+    design: Design, facts: Mapping[str, object], notes: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The fields of a `Fit` that say what the model was."""
+    labels = design.model.labels
+    roles = {
+        "Outcome": [design.outcome_name],
+        "Treatments" if len(design.model.parts) > 1 else "Regressors": labels("treatments"),
+        "Controls": labels("controls"),
+        "Instruments": labels("instruments"),
+    }
+    shared = {"Fixed effects": ", ".join(design.effects), "Weights": design.weights_name}
+    return {
+        "formula": " ".join(design.model.text.split()),
+        "outcome": design.outcome_name,
+        "nobs": design.nobs,
+        "roles": roles,
+        "variables": variables_by_role(design),
+        "facts": {name: v for name, v in (shared | dict(facts)).items() if v not in (None, "")},
+        "notes": (*design.notes, *notes),
+    }
+
+
+def residual_pair(design: Design, score: Score) -> Residuals | None:
+    """What to plot for one treatment: the outcome against it, or it against its instrument."""
+    if len(design.d) > 1 or score.treatments is None:
+        return None
+    names, across, up = (design.d.names[0], design.outcome_name), score.treatments, score.outcome
+    if score.instruments is not None:
+        up, across = side_by_side(np.asanyarray(across)), side_by_side(score.instruments)
+        if across.shape[1] > 1:
+            across = across @ LeastSquares(Matrix(across), up, design.weights).coef
+        names = design.z.names[0] if len(design.z) == 1 else "Fitted instrument", names[0]
+    return Residuals(*names, np.asanyarray(across), up, design.weights)
