@@ -1,0 +1,1 @@
+"""Speed and coverage, measured beside peers and known truths."""

@@ -1,0 +1,23 @@
+"""Shared by the tests and the docstring examples."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import econml_lite as el
+
+MIRROR = Path(__file__).parent.parent / "shared" / "data"
+if MIRROR.is_dir():
+    os.environ.setdefault("ECONML_LITE_DATA", str(MIRROR.resolve()))
+os.environ["MPLBACKEND"] = "Agg"
+
+
+@pytest.fixture(scope="session")
+def wages():
+    return el.load_data("wages")
+
+
+@pytest.fixture(autouse=True)
+def _names_in_examples(doctest_namespace, wages):
+    doctest_namespace.update(el=el, wages=wages)
