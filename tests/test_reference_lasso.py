@@ -124,7 +124,9 @@ def test_our_scores_give_hdms_averages_when_nothing_is_cross_fitted(case):
         among = None if nuisance.among is None else 1.0 * nuisance.among
         if among is not None and not nuisance.target @ among:
             return np.zeros(n)
-        penalty = el.PluginPenalty(level=None if nuisance.probability else level)
+        # hdm gives this penalty to every step, except the propensities of the ATE and LATE.
+        usual = nuisance.kind == "propensity" and case["options"]["estimand"] != "att"
+        penalty = el.PluginPenalty(level=None if usual else level)
         lasso = PluginLasso(matrix, nuisance.target[:, None], penalty, among)
         if nuisance.probability:
             return expit(matrix.matvec(lasso.fit_logistic(0)))

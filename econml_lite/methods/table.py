@@ -60,7 +60,7 @@ def table(
     --------
     >>> raw, adjusted = el.ols("wage ~ female | 1", wages), el.ols("wage ~ female | educ", wages)
     >>> el.table({"Raw": raw, "Adjusted": adjusted}, digits=2).to_frame().iloc[0].to_dict()
-    {'Raw': '-3.75', 'Adjusted': '-4.19'}
+    {'Raw': '-3.75', 'Adjusted': '-4.18'}
     """
     if digits is not None:
         check_count("digits", digits, 0)

@@ -131,7 +131,8 @@ class Grid:
             ".html": lambda: f'<!DOCTYPE html>\n<meta charset="utf-8">\n{self.to_html()}',
             ".txt": self.to_text,
         }
-        rows = [*self.header, *self._rows, *([note] for note in self.notes)]
+        blanks = [""] * (len(self._titles) - 1)
+        rows = [*self.header, *self._rows, *([note, *blanks] for note in self.notes)]
         if (suffix := path.suffix.lower()) in writers:
             path.write_text(writers[suffix]() + "\n", encoding="utf-8")
         elif suffix == ".csv":
