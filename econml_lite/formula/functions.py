@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import special
 
 from ..numerics.rows import Array
-from . import bases, factors
+from . import bases, factors, unsupervised
 from .operators import OPERATORS, aligned, as_date, sequence
 from .summaries import SUMMARIES
 from .values import (
@@ -170,6 +170,9 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "ns": bases.ns,
     "scale": bases.scale,
     "center": bases.center,
+    "pca": unsupervised.pca,
+    "kmeans": unsupervised.kmeans,
+    "topics": unsupervised.topics,
     "factor": factors.factor,
     "as.factor": factors.factor,
     "droplevels": lambda x: as_factor(x),
