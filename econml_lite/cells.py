@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from econml_lite.errors import DataError
+from .errors import DataError
 
 TEXT = pd.ArrowDtype(pa.string())
 

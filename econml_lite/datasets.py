@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from econml_lite.errors import DataError, suggestion
-from econml_lite.files import read_file, read_r_objects
+from .errors import DataError, suggestion
+from .files import read_file, read_r_objects
 
 _PACKAGE = Path(__file__).parent
 # A wheel holds data/ inside the package; a checkout holds it alongside.
@@ -51,6 +51,10 @@ def load_data(source: str | os.PathLike[str]) -> pd.DataFrame:
     if isinstance(source, str) and (source in _entries() or not _is_path(source)):
         return _PREPARE.get(source, read_file)(_locate(_entry(source)))
     return read_file(source)
+
+
+def is_catalogued(name: str) -> bool:
+    return name in _entries()
 
 
 def catalogue() -> pd.DataFrame:

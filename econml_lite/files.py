@@ -19,8 +19,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from econml_lite.cells import TEXT, Conventions, table_from_cells, table_from_plain_text
-from econml_lite.errors import DataError, listing
+from .cells import TEXT, Conventions, table_from_cells, table_from_plain_text
+from .errors import DataError, listing
 
 _DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
     ".gz": gzip.decompress,

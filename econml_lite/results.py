@@ -17,7 +17,7 @@ from .errors import DataError, FormulaError, check_choice, listing
 from .formula.design import INTERCEPT, Design
 from .numerics.least_squares import LeastSquares
 from .numerics.matrix import Matrix
-from .numerics.rows import Array, side_by_side
+from .numerics.rows import Array
 from .report import summary as summaries
 from .report.grid import Grid
 from .report.numbers import cell, number, pvalue
@@ -174,6 +174,7 @@ class Fit(Printed, Estimates):
     details: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    learned_terms: Mapping[str, Any] = field(default_factory=dict)  # pca(), kmeans(), topics()
     first_stage: FirstStage | None = None
     partialled_out: Residuals | None = None
 
@@ -301,6 +302,7 @@ def from_design(
         "outcome": design.outcome_name,
         "nobs": design.nobs,
         "roles": roles,
+        "learned_terms": design.learned_terms,
         "variables": variables_by_role(design),
         "facts": {name: v for name, v in (shared | dict(facts)).items() if v not in (None, "")},
         "notes": (*design.notes, *notes),
@@ -311,10 +313,10 @@ def residual_pair(design: Design, score: Score) -> Residuals | None:
     """What to plot for one treatment: the outcome against it, or it against its instrument."""
     if len(design.d) > 1 or score.treatments is None:
         return None
-    names, across, up = (design.d.names[0], design.outcome_name), score.treatments, score.outcome
+    names, across, up = (design.d.names[0], design.outcome_name), score.d, score.outcome
     if score.instruments is not None:
-        up, across = side_by_side(np.asanyarray(across)), side_by_side(score.instruments)
+        up, across = score.d, score.z
         if across.shape[1] > 1:
             across = across @ LeastSquares(Matrix(across), up, design.weights).coef
         names = design.z.names[0] if len(design.z) == 1 else "Fitted instrument", names[0]
-    return Residuals(*names, np.asanyarray(across), up, design.weights)
+    return Residuals(*names, across, up, design.weights)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, means, side_by_side, weighted
+from ..numerics.rows import Array, means, side_by_side, sums, weighted
 from .repeats import Repeat, clipped
 from .variance import Variance
 
@@ -29,7 +29,7 @@ class BiasScale:
     ) -> "BiasScale":
         (solution,) = repeat.solutions
         if estimand == "slope":
-            miss, spread = solution.residual, np.ravel(np.asarray(solution.score.treatments)) ** 2
+            miss, spread = solution.residual, solution.score.d[:, 0] ** 2
             nu2 = 1 / float(means(spread, weights))
             nu2_signal = 2 * nu2 - spread * nu2**2
         else:
@@ -39,7 +39,7 @@ class BiasScale:
         scale = (sigma2 * (nu2_signal - nu2) + nu2 * (miss**2 - sigma2)) / (
             2 * np.sqrt(sigma2 * nu2)
         )
-        scale = weighted(scale, weights) / (len(miss) if weights is None else weights.sum())
+        scale = weighted(scale, weights) / (len(miss) if weights is None else sums(weights))
         n, used = len(miss), solution.score.partialled
         covariance = variance.of_sums(Matrix(side_by_side(solution.influence(), scale)))
         return cls(float(solution.coef[0]), sigma2, nu2, covariance * n / (n - used))

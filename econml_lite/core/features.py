@@ -9,8 +9,8 @@ import numpy as np
 
 from ..formula.part import Part
 from ..numerics.absorb import absorb
-from ..numerics.matrix import Matrix, typical_row
-from ..numerics.rows import Array, Groups, side_by_side, take_rows
+from ..numerics.matrix import Matrix
+from ..numerics.rows import Array, Groups, side_by_side, take_rows, typical_row
 
 MAX_KINKS = 7
 MAX_SMOOTH_COLUMNS = 300

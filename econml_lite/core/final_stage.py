@@ -28,6 +28,20 @@ class Score:
     partialled: int = 0
     leverage: Array | float | None = None
 
+    @property
+    def d(self) -> Array:
+        """The treatments as columns."""
+        if isinstance(self.treatments, Matrix):
+            return self.treatments.to_array()
+        return side_by_side(
+            np.ones_like(self.outcome) if self.treatments is None else self.treatments
+        )
+
+    @property
+    def z(self) -> Array:
+        """The instruments as columns."""
+        return self.d if self.instruments is None else side_by_side(self.instruments)
+
 
 @dataclass(frozen=True, eq=False)
 class Solution:
@@ -58,13 +72,12 @@ class Solution:
 
 
 def solve(score: Score, weights: Array | None = None) -> Solution:
-    y, d = side_by_side(score.outcome), score.treatments
-    if d is None:
-        d = np.ones_like(y)
-    if isinstance(d, Matrix) or score.instruments is None:
-        stage = LeastSquares(d if isinstance(d, Matrix) else Matrix(side_by_side(d)), y, weights)
+    y = side_by_side(score.outcome)
+    if score.instruments is None:
+        regressors = score.treatments if isinstance(score.treatments, Matrix) else Matrix(score.d)
+        stage = LeastSquares(regressors, y, weights)
         return Solution(score, stage, stage.residuals[:, 0])
-    d, z = side_by_side(d), Matrix(side_by_side(score.instruments))
+    d, z = score.d, Matrix(score.z)
     fitted = z.matvec(LeastSquares(z, d, weights).coef)
     stage = LeastSquares(Matrix(fitted), y, weights)
     unmoved = sums_of_squares(fitted, weights) <= SHARE_OF_SPREAD**2 * sums_of_squares(d, weights)

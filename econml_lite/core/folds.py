@@ -7,7 +7,8 @@ from math import ceil, sqrt
 import numpy as np
 
 from ..errors import DataError, FormulaError
-from ..numerics.rows import Array, Groups
+from ..numerics.partitioned import by_row, partition_number
+from ..numerics.rows import Array, Groups, take_rows
 
 MAX_FOLDS = 100
 INNER_FOLDS = 4
@@ -40,7 +41,7 @@ class Split:
 
     @property
     def row_fold(self) -> Array:
-        return self.fold[self.cell]
+        return take_rows(self.fold, self.cell)
 
 
 def inner_folds(cells: Array) -> Iterator[tuple[Array, Array]]:
@@ -58,7 +59,7 @@ def _cells_per_fold(n_folds: int) -> int:
 
 
 def random_split(
-    n_folds: int, strata: Array, clusters: Sequence[Groups], generator: np.random.Generator
+    n_folds: int, strata: Array, clusters: Sequence[Groups], seed: tuple[int, ...]
 ) -> Split:
     """Shuffled folds, with each stratum spread evenly and each cluster kept whole."""
     clusters = _coarsest(clusters)
@@ -71,19 +72,19 @@ def random_split(
     if len(clusters) < 2:
         n_cells = n_folds * _cells_per_fold(n_folds)
         return Split.one_way(
-            _deal(n_cells, strata, clusters[0] if clusters else None, generator), n_folds
+            _deal(n_cells, strata, clusters[0] if clusters else None, seed), n_folds
         )
     # Two ways: a block is predicted from the blocks that share neither its row nor its column
     # (Chiang, Kato, Ma and Sasaki 2022).
     side = max(ceil(sqrt(n_folds)), 3)
-    first, second = (_deal(side, strata, groups, generator) for groups in clusters)
+    first, second = (_deal(side, strata, ways, (*seed, at)) for at, ways in enumerate(clusters))
     row, column = np.divmod(np.arange(side**2), side)
     training = (row != row[:, None]) & (column != column[:, None])
     return Split(first * side + second, np.arange(side**2), training)
 
 
-def given_split(name: str, labels: Array, clusters: Sequence[Groups]) -> Split:
-    folds, clusters = Groups.of(labels), _coarsest(clusters)
+def given_split(name: str, folds: Groups, clusters: Sequence[Groups]) -> Split:
+    clusters = _coarsest(clusters)
     if not 2 <= folds.count <= MAX_FOLDS:
         raise DataError(f"folds={name!r} has {folds.count:,} labels; it needs 2 to {MAX_FOLDS}.")
     if len(clusters) > 1:
@@ -93,9 +94,10 @@ def given_split(name: str, labels: Array, clusters: Sequence[Groups]) -> Split:
             f"folds={name!r} splits a cluster, which lets a learner see the answer. Give each "
             "cluster one label, or give folds as a number."
         )
-    units = clusters[0] if clusters else Groups(np.arange(len(labels)), len(labels))
-    position = np.argsort(np.argsort(folds.codes[units.examples()], kind="stable"))[units.codes]
-    part = position % _cells_per_fold(folds.count)
+    parts = _cells_per_fold(folds.count)
+    if parts == 1:
+        return Split.one_way(folds.codes, folds.count)
+    part = _deal(parts, folds.codes, clusters[0] if clusters else None, (0,))
     return Split.one_way(folds.codes + folds.count * part, folds.count)
 
 
@@ -104,19 +106,24 @@ def _coarsest(clusters: Sequence[Groups]) -> Sequence[Groups]:
     return ordered[:1] if len(ordered) == 2 and ordered[1].nested_in(ordered[0]) else clusters
 
 
-def _deal(count: int, strata: Array, units: Groups | None, generator: np.random.Generator) -> Array:
-    """Shuffle the units, sort them by stratum, and deal them out like cards."""
+def _deal(count: int, strata: Array, units: Groups | None, seed: tuple[int, ...]) -> Array:
+    """A hand for each row. Rows of one unit get the same."""
     if units:
-        highest = np.zeros(units.count, dtype=strata.dtype)
-        np.maximum.at(highest, units.codes, strata)
-        strata = highest
-    order = generator.permutation(len(strata))
+        return take_rows(_deal_in_order(count, units.homes(strata), seed, 0), units.codes)
+    return _deal_in_order(count, strata, seed, partition_number(strata))
+
+
+@by_row
+def _deal_in_order(count: int, strata: Array, seed: tuple[int, ...], partition: int) -> Array:
+    """Shuffle, sort by stratum, and deal out like cards. Each partition is a deck of its own."""
+    order = np.random.default_rng([*seed, partition]).permutation(len(strata))
     order = order[np.argsort(strata[order], kind="stable")]
     hands = np.empty(len(strata), dtype=np.intp)
-    hands[order] = np.arange(len(strata)) % count
-    return hands[units.codes] if units else hands
+    hands[order] = (np.arange(len(strata)) + partition) % count
+    return hands
 
 
+@by_row
 def binary_strata(columns: Array) -> Array:
     """A code for each combination of the two-valued columns; earlier columns matter more."""
     strata = np.zeros(len(columns), dtype=np.uint16)

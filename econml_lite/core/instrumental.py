@@ -25,8 +25,8 @@ TITLES = {"2sls": "2SLS", "liml": "LIML", "fuller": "Fuller", "gmm": "GMM"}
 def _columns(score: Score, weights: Array | None) -> list[Array]:
     """y, d and z with the weights folded in, in units that keep linearmodels' rank checks quiet."""
     root = None if weights is None else np.sqrt(weights)
-    parts = (score.outcome, score.treatments, score.instruments)
-    columns = [weighted(side_by_side(np.asarray(part)), root) for part in parts]
+    parts = (score.outcome[:, None], score.d, score.z)
+    columns = [np.asarray(weighted(part, root)) for part in parts]
     return [column / np.sqrt(sums_of_squares(column) / len(column)) for column in columns]
 
 
@@ -52,8 +52,8 @@ def liml(
     y, d, z = _columns(score, weights)
     kappa = IVLIML(y, None, d, z).fit(cov_type="unadjusted").kappa
     kappa -= fuller / (len(y) - score.partialled - z.shape[1])
-    treatments = np.asarray(score.treatments)
-    noise = LeastSquares(Matrix(np.asarray(score.instruments)), treatments, weights).residuals
+    treatments = score.d
+    noise = LeastSquares(Matrix(score.z), treatments, weights).residuals
     instruments = treatments - kappa * noise
     solution = solve(replace(score, instruments=instruments), weights)
     if variance.kind != "iid":
@@ -121,8 +121,8 @@ def wu_hausman(score: Score, weights: Array | None, variance: Variance) -> tuple
 
     This form honours the fit's variance, which linearmodels' classical statistic cannot.
     """
-    d = np.asarray(score.treatments)
-    noise = LeastSquares(Matrix(np.asarray(score.instruments)), d, weights).residuals
+    d = score.d
+    noise = LeastSquares(Matrix(score.z), d, weights).residuals
     solution = solve(replace(score, treatments=side_by_side(d, noise), instruments=None), weights)
     k = d.shape[1]
     tested = solution.coef[k:]

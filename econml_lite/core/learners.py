@@ -148,6 +148,12 @@ def by_role(learner: Any, n_rows: int, n_columns: int) -> dict[str, list[Learner
     return {role: members(v, n_rows, n_columns) for role, v in (chosen | dict(learner)).items()}
 
 
+def works_from_sums(learner: Any) -> bool:
+    """Whether every role has a learner that needs only sums over the rows."""
+    chosen = (each for role in by_role(learner, 1, 0).values() for each in role)
+    return all(isinstance(each, LinearLearner) and not each.smooth for each in chosen)
+
+
 def label(learner: Any) -> str:
     if isinstance(learner, Mapping):
         return "; ".join(f"{role}: {label(each)}" for role, each in learner.items())

@@ -16,7 +16,7 @@ from ..numerics.lasso import Ridge, refit, solve_lasso
 from ..numerics.least_squares import LeastSquares
 from ..numerics.logistic import logistic
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, Groups, group_sums, means, sums_of_squares, weighted
+from ..numerics.rows import Array, Groups, group_sums, means, sums_of_squares, take_rows, weighted
 from ..numerics.standardised import Standardised, is_wide
 from .folds import Split, inner_folds
 from .plugin import PluginLasso, PluginPenalty
@@ -59,7 +59,7 @@ class Training:
         return np.asarray(gram), np.asarray(cross), np.asarray(squares)
 
     def row_weights(self, cells: Array) -> Array:
-        return weighted(np.take(np.append(cells, False).astype(float), self.cell), self.weights)
+        return weighted(take_rows(np.append(cells, False).astype(float), self.cell), self.weights)
 
     def remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         """Neighbouring folds tune on the same cells, so recent work is worth keeping."""

@@ -11,7 +11,8 @@ from ..formula.design import Design
 from ..numerics import absorb
 from ..numerics.least_squares import LeastSquares, negligible
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, means, side_by_side, sums, sums_of_squares, weighted
+from ..numerics.partitioned import Partitioned
+from ..numerics.rows import Array, centred_squares, side_by_side, sums_of_squares, weighted
 from ..numerics.standardised import Standardised
 
 
@@ -77,9 +78,7 @@ class Targets:
 
 def spreads(values: Array, weights: Array | None) -> tuple[Array, Array]:
     """Each column's sum of squares about its mean, and the length that is negligible beside it."""
-    centre = means(values, weights)
-    squares = sums_of_squares(values - centre, weights)
-    mass = len(values) if weights is None else sums(weights)
+    squares, centre, mass = centred_squares(values, weights)
     return squares, negligible(np.sqrt(squares), np.abs(centre) * np.sqrt(mass))
 
 
@@ -174,7 +173,7 @@ def check_identified(controls: Matrix, targets: Targets) -> tuple[Targets, list[
         return drop_redundant_instruments(targets)
     # An exact relation holds in any subset of the rows, so a small one settles most cases.
     step = controls.n_rows // (3 * controls.n_columns + 500)
-    if step > 1:
+    if step > 1 and not isinstance(targets.values, Partitioned):
         weights = None if targets.weights is None else targets.weights[::step]
         few = replace(targets, values=targets.values[::step], weights=weights)
         with suppress(DataError):

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ..errors import DataError, FormulaError, check_count
 from ..formula.design import Design
 from ..formula.evaluate import columns_in
@@ -41,17 +39,16 @@ def make_splits(
     if named := fold_columns(folds):
         if repeats not in (None, len(named)):
             raise FormulaError("A column of folds is one split. To repeat, list several columns.")
-        return [given_split(v, design.extra[option].codes, clusters) for option, v in named.items()]
+        return [
+            given_split(v, design.extra[option].groups(), clusters) for option, v in named.items()
+        ]
     # Demeaning ties a group's rows together, so a learner must not see some and predict others.
     finest = max(design.effects.values(), key=lambda groups: groups.count, default=None)
     if not clusters and finest and finest.count >= SMALL_GROUPS:
         clusters = [finest]
     repeats = repeats or default_repeats(min((g.count for g in clusters), default=design.nobs))
     codes, count = binary_strata(strata), int(folds)  # type: ignore[arg-type]
-    return [
-        random_split(count, codes, clusters, np.random.default_rng([seed, r]))
-        for r in range(repeats)
-    ]
+    return [random_split(count, codes, clusters, (seed, r)) for r in range(repeats)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +124,14 @@ class Plan:
         z_names = targets.names[1 + len(design.d) :]
         d = targets.d[:, group]
         return controls, scores.Observed(
-            targets.y, d, targets.z, design.weights, y_name, names, z_names, self.normalize
+            targets.y,
+            d,
+            targets.values[:, 1 + len(design.d) :],
+            design.weights,
+            y_name,
+            names,
+            z_names,
+            self.normalize,
         )
 
     def _check_residuals(self, repeat: Repeat, targets: Targets) -> None:

@@ -23,7 +23,7 @@ class Observed:
 
     y: Array
     d: Array
-    z: Array | None
+    z: Array
     weights: Array | None
     y_name: str
     d_names: Sequence[str]
@@ -33,13 +33,13 @@ class Observed:
 
 def slope(data: Observed, learn: Learn) -> Score:
     """The partially linear model Y = D theta + g(X) + U: regress residual on residual."""
-    targets = side_by_side(data.y, data.d, *([] if data.z is None else [data.z]))
+    targets = side_by_side(data.y, data.d, data.z)
     names = [data.y_name, *data.d_names, *data.z_names]
     roles = ["outcome"] + ["treatment"] * len(data.d_names) + ["instrument"] * len(data.z_names)
     nuisances = (Nuisance(names[j], targets[:, j], role) for j, role in enumerate(roles))
     left = targets - side_by_side(*learn(*nuisances))
     k = 1 + len(data.d_names)
-    instruments = None if data.z is None else left[:, k:]
+    instruments = left[:, k:] if data.z_names else None
     if len(data.z_names) > len(data.d_names):  # a first stage combines them, with an intercept
         instruments = side_by_side(left[:, k:], np.ones_like(data.y))
     return Score(left[:, 0], left[:, 1:k], instruments)
@@ -108,7 +108,7 @@ def att(data: Observed, learn: Learn) -> list[Score]:
 
 def late(data: Observed, learn: Learn) -> Score:
     """The effect on compliers: the instrument's effect on Y over its effect on D."""
-    d, z, name = data.d[:, 0], np.asanyarray(data.z)[:, 0], data.z_names[0]
+    d, z, name = data.d[:, 0], data.z[:, 0], data.z_names[0]
     off, on = z == 0, z == 1
     y0, y1, d0, d1, chance = learn(
         Nuisance(f"{data.y_name} | {name} = 0", data.y, "outcome", off),

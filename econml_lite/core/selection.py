@@ -111,7 +111,7 @@ class Selection:
         left = targets.holding(
             LeastSquares(self.controls, targets.values, design.weights).residuals
         )
-        matrix = Matrix.with_intercept(np.asanyarray(left.z))
+        matrix = Matrix.with_intercept(left.values[:, 1 + len(design.d) :])
         varies = np.r_[False, ~left.explained()[1 + len(design.d) :]]
         coef = self.fit(self.lasso(matrix, left.d), titles, design.z.names, varies)
         return matrix.matvec(coef), np.vstack([np.zeros((width, len(design.d))), coef[1:]])

@@ -76,13 +76,12 @@ class Variance:
         self, rows: Matrix, errors: Array | None = None, bread: Array | None = None
     ) -> Array:
         """The covariance of bread @ sum_i(rows_i * errors_i), allowing for the clusters."""
-        errors = np.ones(rows.n_rows) if errors is None else errors
 
         def sandwich(meat: Array) -> Array:
             return meat if bread is None else bread @ meat @ bread.T
 
         if not self.clusters:
-            return sandwich(rows.gram(errors**2))
+            return sandwich(rows.gram(None if errors is None else errors**2))
 
         def clustered(groups: Groups) -> Array:
             totals = rows.group_sums(errors, groups.codes, groups.count)

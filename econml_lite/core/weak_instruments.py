@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import linalg, special
 
-from ..numerics.rows import Array, side_by_side
+from ..numerics.rows import Array
 from .final_stage import Score, solve
 from .variance import Variance
 
@@ -55,7 +55,7 @@ class ReducedForm:
     @classmethod
     def of(cls, score: Score, weights: Array | None, variance: Variance) -> "ReducedForm":
         z = score.instruments
-        targets = score.outcome, side_by_side(np.asanyarray(score.treatments))[:, 0]
+        targets = score.outcome, score.d[:, 0]
         both = [
             solve(replace(score, outcome=v, treatments=z, instruments=None), weights)
             for v in targets
@@ -121,7 +121,7 @@ class FirstStage:
     @classmethod
     def of(cls, scores: Sequence[Score], weights: Array | None, variance: Variance) -> "FirstStage":
         """From one score, or from one for each repeat of the cross-fitting."""
-        if side_by_side(np.asanyarray(scores[0].treatments)).shape[1] > 1:
+        if scores[0].d.shape[1] > 1:
             f = np.median([_conditional_f(score, weights, variance) for score in scores], axis=0)
             return cls(f.tolist())
         forms = [ReducedForm.of(score, weights, variance) for score in scores]
@@ -152,7 +152,7 @@ def wald(estimate: Array, covariance: Array) -> float:
 
 def _conditional_f(score: Score, weights: Array | None, variance: Variance) -> list[float]:
     """Each treatment's F given the other treatments (Sanderson and Windmeijer 2016)."""
-    d, z = np.asanyarray(score.treatments), np.asanyarray(score.instruments)
+    d, z = score.d, score.z
     k, statistics = d.shape[1], []
     for j in range(k):
         others = replace(score, outcome=d[:, j], treatments=d[:, np.arange(k) != j])

@@ -1,25 +1,23 @@
 """A formula and data, turned into the arrays that every method starts from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import reduce
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..errors import DataError, FormulaError, listing, plural
-from ..numerics.absorb import singletons
+from ..errors import DataError, listing, plural
 from ..numerics.rows import Array, Groups
-from .coding import Layout, code_terms
 from .evaluate import columns_in
 from .part import Part
 from .recipe import Recipe
-from .sample import Sample, describe_losses
-from .syntax import Node, name_node, parse_expression, quoted
+from .request import Request
+from .sample import Sample
+from .sources import DaskFrame, open_source
 from .table import Table
-from .terms import ROLES, Model, Term, as_category, read_model
-from .values import Factor, Misuse, Value, numbers, refuse_numeric_text, spell, take
+from .terms import ROLES, Model, Term
+from .values import State, Value, spell
 
 INTERCEPT = "(Intercept)"
 
@@ -54,6 +52,11 @@ class Design:
     @property
     def outcome_name(self) -> str:
         return self.model.outcome.label if self.model.outcome else ""
+
+    @property
+    def learned_terms(self) -> dict[str, Any]:
+        """The loadings, centres and top words of any pca(), kmeans() and topics()."""
+        return self.recipe.learned_terms
 
     @property
     def intercept(self) -> bool:
@@ -105,169 +108,85 @@ def build_design(
     formula: str | Model,
     data: Any,
     *,
-    weights: str | None = None,
-    cluster: str | Sequence[str] | None = None,
-    labels: Mapping[str, str] | None = None,
-    quantities: Mapping[str, str] | None = None,
-    outcome: bool | None = True,
-    absorb: bool = True,
-    drop_singletons: bool = True,
     within: Array | None = None,
+    in_partitions: bool = False,
+    **options: Any,
 ) -> Design:
     """Evaluate a formula, and the columns that options name, on one sample.
 
-    `labels` and `quantities` map an option to its column, which arrives in `Design.extra` as a
-    `Factor` or as numbers. `outcome` says whether the formula must have one (None: either).
-    `within` limits the sample to these positions.
+    Parameters
+    ----------
+    weights, cluster, drop_singletons
+        As the verbs take them.
+    labels, quantities
+        Each maps an option to its column, which arrives in `Design.extra` as a `Factor` or numbers.
+    outcome
+        Whether the formula must have one; None allows either.
+    absorb
+        False makes fe(g) an ordinary categorical control.
+    within
+        Limits the sample to these positions.
+    in_partitions
+        Whether the method can work on data that is too large to load.
     """
-    table = data if isinstance(data, Table) else Table(data)
-    categories = {f"cluster {at}": name for at, name in enumerate(_cluster_names(cluster))}
-    categories |= labels or {}
-    amounts = {**({} if weights is None else {"weights": weights}), **(quantities or {})}
-    options = {**categories, **amounts}
-    for option, name in options.items():
-        table.check_option(option.split()[0], name)
-    model = (
-        formula
-        if isinstance(formula, Model)
-        else read_model(formula, table, options.values(), absorb)
-    )
-    _check_roles(model, table, outcome)
+    source = open_source(data) if in_partitions else None
+    if source is not None and (isinstance(source, DaskFrame) or source.is_large(source.names)):
+        head = Table(source.head())
+        request = Request.of(formula, head, **options)
+        if source.is_large(request.columns(head)) and request.can_stream():
+            from .streaming import stream_design
 
-    nodes = {option: _option_node(name) for option, name in options.items()}
-    nodes |= {option: as_category(nodes[option]) for option in categories}
-    sample = Sample(table, {})
-    sample.add("outcome", {"y": model.outcome} if model.outcome else {})
-    for role in ROLES:
-        variables = model.used_by(model.terms[role])
-        lone = role == "treatments" and [node.kind for node in variables.values()] == ["name"]
-        sample.add(role, variables, group=(bool(variables) and not lone) or role == "controls")
-    sample.add("other", model.used_by(model.effects.values()) | {n.text: n for n in nodes.values()})
-    sample.drop_incomplete()
-    if within is not None:
-        sample.drop(
-            ~np.isin(np.arange(table.n_rows) if sample.rows is None else sample.rows, within)
-        )
-    if weights is not None:
-        values = _numeric(nodes["weights"], sample.roles["other"].values[nodes["weights"].text])
-        sample.drop(_weightless(weights, values), f"{weights} is zero")
-    groups = _Grouper(sample)
-    if model.effects and drop_singletons and sample.n_rows:
-        alone = singletons([groups[keys] for keys in model.effects.values()])
-        sample.drop(alone, "a fixed effect has a single row")
-        groups = _Grouper(sample) if alone.any() else groups
+            return stream_design(request, source, head)
+    table = data if isinstance(data, Table) else Table(data if source is None else source)
+    request = Request.of(formula, table, **options)
+    table.prefetch(request.columns(table))
+    sample = request.sample(table, State(), within)
+    notes = check_rows(sample.n_rows, table.n_rows, sample.dropped)
+    design = assemble(request, sample, Recipe.of(request.model, sample))
+    check_clusters(design)
+    return replace(design, notes=(*notes, *base_levels(design.d)))
 
-    lost = table.n_rows - sample.n_rows
-    notes = [describe_losses(sample.dropped, lost)] if sample.dropped else []
-    if sample.n_rows < 2:
-        raise DataError(f"The model has {plural(sample.n_rows, 'usable row')}. {' '.join(notes)}")
-    other = sample.roles["other"].values
-    effects = {name: groups[keys] for name, keys in model.effects.items()}
-    recipe = _recipe(model, sample, effects)
-    extra = {option: other[nodes[option].text] for option in labels or {}}
-    extra |= {option: _numeric(nodes[option], other[nodes[option].text]) for option in amounts}
-    clusters = {
-        name: _checked_clusters(name, groups[(nodes[option].text,)])
-        for option, name in categories.items()
-        if option.startswith("cluster ")
-    }
-    y = np.empty(0)
-    if model.outcome:
-        y = _numeric(model.outcome, sample.roles["outcome"].values["y"])
+
+def assemble(request: Request, sample: Sample, recipe: Recipe) -> Design:
+    model, other = request.model, sample.roles["other"].values
+    extra = {option: other[node.text] for option, node in request.labels.items()}
+    extra |= {option: sample.numbers("other", node) for option, node in request.quantities.items()}
     d, x, z = (recipe.part(role, sample.roles[role]) for role in ROLES)
+    weights = request.quantities.get("weights")
     return Design(
-        *(recipe, table, sample.rows, sample.n_rows, y, d, x, z),
+        recipe=recipe,
+        table=sample.table,
+        rows=sample.rows,
+        nobs=sample.n_rows,
+        y=sample.numbers("outcome", model.outcome) if model.outcome else np.empty(0),
+        d=d,
+        x=x,
+        z=z,
         weights=extra.pop("weights", None),
-        clusters=clusters,
-        effects=effects,
+        weights_name=weights.value if weights else None,
+        clusters={name: sample.groups((node.text,)) for name, node in request.clusters.items()},
+        effects={name: sample.groups(keys) for name, keys in model.effects.items()},
         extra=extra,
-        weights_name=weights,
-        notes=(*notes, *_base_levels(d)),
     )
 
 
-def _cluster_names(cluster: str | Sequence[str] | None) -> list[Any]:
-    if cluster is None:
-        return []
-    names = list(cluster) if isinstance(cluster, list | tuple) else [cluster]
-    if len(names) > 2:
-        raise FormulaError("cluster takes the name of one column, or a list of two names.")
-    return names
+def check_rows(usable: int, total: int, dropped: Mapping[str, int]) -> list[str]:
+    """A note on the rows that were dropped, unless too few are left."""
+    largest = sorted(dropped.items(), key=lambda item: (-item[1], item[0]))
+    reasons = listing([f"{reason} in {count:,}" for reason, count in largest], most=8)
+    notes = [f"{plural(total - usable, 'row')} dropped: {reasons}."] * bool(dropped)
+    if usable < 2:
+        raise DataError(f"The model has {plural(usable, 'usable row')}. {' '.join(notes)}")
+    return notes
 
 
-def _option_node(name: str) -> Node:
-    return name_node(name, parse_expression(quoted(name.replace("`", "'") or " ")))
+def check_clusters(design: Design) -> None:
+    for name, groups in design.clusters.items():
+        if groups.count < 2:
+            raise DataError(f"cluster={name!r} has a single value. Clustering needs many groups.")
 
 
-def _check_roles(model: Model, table: Table, outcome: bool | None) -> None:
-    if model.outcome is None:
-        if outcome:
-            raise model.parts[0].error("The formula needs an outcome before '~'.")
-        return
-    if outcome is False:
-        raise model.outcome.error("This formula takes no outcome; start it with '~'.")
-    if len(model.parts) == 3 and not model.terms["instruments"]:
-        raise model.parts[2].error("The third part lists instruments. Name one, or leave it out.")
-    sources = set(columns_in(model.outcome, table))
-    for role in ROLES:
-        nodes = model.used_by([*model.terms[role], *model.effects.values()]).values()
-        uses = {name: node for node in nodes for name in columns_in(node, table) if name in sources}
-        if sources and uses.keys() == sources:
-            raise next(iter(uses.values())).error(
-                f"The outcome {model.outcome.label} also appears among the {role}. Remove it there."
-            )
-
-
-def _numeric(node: Node, value: Value) -> Array:
-    if isinstance(value, Factor):
-        refuse_numeric_text(value)
-        example = spell(value.levels[-1]) if value.levels else "yes"
-        raise DataError(
-            f"{node.label} must hold numbers, but holds categories ({listing(value.levels, 4)}). "
-            f'For a 0/1 variable, write I({node.text} == "{example}").'
-        )
-    try:
-        return numbers(value)
-    except Misuse as fault:
-        raise node.error(str(fault)) from None
-
-
-def _weightless(name: str, weights: Array) -> Array:
-    if count := int((weights < 0).sum()):
-        raise DataError(f"Weights cannot be negative, but {name!r} is in {plural(count, 'row')}.")
-    return weights == 0
-
-
-def _checked_clusters(name: str, groups: Groups) -> Groups:
-    if groups.count < 2:
-        raise DataError(f"cluster={name!r} has a single value. Clustering needs many groups.")
-    return groups
-
-
-class _Grouper(dict[tuple[str, ...], Groups]):
-    """The groups formed by some categorical variables, computed once for each combination."""
-
-    def __init__(self, sample: Sample):
-        self.factors = sample.roles["other"].values
-
-    def __missing__(self, keys: tuple[str, ...]) -> Groups:
-        self[keys] = reduce(Groups.crossed, (Groups.of(self.factors[key].codes) for key in keys))
-        return self[keys]
-
-
-def _recipe(model: Model, sample: Sample, effects: dict[str, Groups]) -> Recipe:
-    values = {key: value for role in ROLES for key, value in sample.roles[role].values.items()}
-    layouts = {key: Layout.of(model.variables[key], value) for key, value in values.items()}
-    levels = {}
-    for name, groups in effects.items():
-        examples = groups.examples()
-        levels[name] = [
-            take(sample.roles["other"].values[k], examples) for k in model.effects[name]
-        ]
-    return Recipe(model, sample.state, layouts, code_terms(model, layouts), levels)
-
-
-def _base_levels(treatments: Part) -> list[str]:
+def base_levels(treatments: Part) -> list[str]:
     atoms = [atom for column in treatments.columns for atom in column if atom.kind == "level"]
     with_base = {atom.key for atom in atoms if atom.position == 0}
     layouts = [treatments.layouts[key] for key in dict.fromkeys(atom.key for atom in atoms)]

@@ -4,7 +4,6 @@ import inspect
 import re
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from .functions import CONSTANTS, FUNCTIONS, HABITS, SYNONYMS
 from .operators import OPERATORS
 from .syntax import Node
 from .table import Table
-from .values import Infinite, Logical, Memory, Misuse, Value, raw, take
+from .values import Infinite, Logical, Memory, Misuse, State, Value, raw, take
 
 _KEYWORDS = {"from": "start", "include_intercept": "intercept"}
 _signature = cache(inspect.signature)
@@ -57,7 +56,7 @@ class Evaluator:
     `state` holds what calls such as `poly` have learned. It fills on first use, and replays after.
     """
 
-    def __init__(self, table: Table, nodes: Iterable[Node], state: dict[str, Any], group: bool):
+    def __init__(self, table: Table, nodes: Iterable[Node], state: State, group: bool):
         self.table, self.state = table, state
         names = dict.fromkeys(name for node in nodes for name in columns_in(node, table))
         self.columns = {name: table.column(name) for name in names}
@@ -152,9 +151,9 @@ def _tidy(value: Value) -> Value:
     return value
 
 
-def evaluate(node: Node, table: Table, state: dict[str, Any] | None = None) -> Value:
+def evaluate(node: Node, table: Table, state: State | None = None) -> Value:
     """One expression, with a value for every row."""
-    return Evaluator(table, [node], {} if state is None else state, group=False).value(node)
+    return Evaluator(table, [node], State() if state is None else state, group=False).value(node)
 
 
 def not_a_column(node: Node) -> FormulaError:

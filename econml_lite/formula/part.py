@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..numerics.matrix import Matrix, check_memory, typical_row
-from ..numerics.rows import Array, side_by_side
+from ..numerics.matrix import Matrix, check_memory
+from ..numerics.rows import Array, side_by_side, typical_row
 from .coding import Column, Layout, Products, column_name
 from .sample import Variables
 from .values import Basis, Factor
@@ -29,19 +29,21 @@ class Part:
     def names(self) -> list[str]:
         return [column_name(column) for column in self.columns]
 
-    def matrix(self, intercept: bool = True) -> Matrix:
+    def matrix(self, intercept: bool = True, shift: Array | None = None) -> Matrix:
         if self.absorbed is not None:
             return Matrix.with_intercept(self.absorbed) if intercept else Matrix(self.absorbed)
         check_memory(min(self.variables.n_stored, len(self)), len(self), "This model")
         rows = Products([()] * intercept + list(self.columns), self.variables, self.layouts)
         if not intercept:
             return Matrix(rows, self.variables.index)
-        shift = np.r_[0.0, typical_row(rows)[1:]]
+        shift = np.r_[0.0, typical_row(rows)[1:]] if shift is None else shift
         return Matrix(replace(rows, shift=shift), self.variables.index, shift)
 
     @cached_property
     def array(self) -> Array:
         """Rows by columns, without an intercept."""
+        if self.absorbed is not None:
+            return self.absorbed
         return self.matrix(intercept=False).to_array()
 
     def select(self, positions: Sequence[int] | Array) -> "Part":

@@ -9,12 +9,13 @@ import pandas as pd
 
 from ..errors import DataError
 from ..numerics.rows import Array
-from .coding import Column, Layout, known_levels
+from .coding import Column, Layout, code_terms, known_levels
 from .part import Part
 from .sample import Sample, Variables
 from .table import Table
-from .terms import Model
-from .values import Factor, as_factor, spell
+from .terms import ROLES, Model
+from .unsupervised import learned_terms
+from .values import Factor, State, as_factor, spell, take
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +36,24 @@ class NewRows:
 @dataclass(frozen=True, eq=False)
 class Recipe:
     model: Model
-    state: dict[str, Any]
+    state: State
     layouts: dict[str, Layout]
     columns: dict[str, list[Column]]
     effect_levels: dict[str, list[Factor]]  # for each effect, its factors, with a row per level
+
+    @classmethod
+    def of(cls, model: Model, sample: Sample) -> "Recipe":
+        values = {key: value for role in ROLES for key, value in sample.roles[role].values.items()}
+        layouts = {key: Layout.of(model.variables[key], value) for key, value in values.items()}
+        levels = {}
+        for name, keys in model.effects.items():
+            examples = sample.groups(keys).examples()
+            levels[name] = [take(sample.roles["other"].values[key], examples) for key in keys]
+        return cls(model, State(sample.state), layouts, code_terms(model, layouts), levels)
+
+    @property
+    def learned_terms(self) -> dict[str, Any]:
+        return learned_terms(self.state)
 
     def part(self, role: str, variables: Variables) -> Part:
         values = {key: self.layouts[key].conform(v) for key, v in variables.values.items()}

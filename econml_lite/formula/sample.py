@@ -2,16 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import reduce
 
 import numpy as np
 
-from ..errors import DataError, listing, plural
+from ..errors import DataError, listing
 from ..numerics.rows import Array, Groups
 from .evaluate import Evaluator, columns_in, infinite_error, not_a_column
 from .syntax import Node
 from .table import Table
-from .values import Factor, Value, is_column, is_missing, raw, take
+from .values import (
+    Factor,
+    Misuse,
+    State,
+    Value,
+    is_column,
+    is_missing,
+    numbers,
+    raw,
+    refuse_numeric_text,
+    spell,
+    take,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,17 +48,43 @@ class Variables:
 class Sample:
     """The variables of each role, and a record of the rows that were dropped and why."""
 
-    def __init__(self, table: Table, state: dict[str, Any]):
+    def __init__(self, table: Table, state: State):
         self.table, self.state = table, state
         self.roles: dict[str, Variables] = {}
         self.rows: Array | None = None  # positions in the table; None while all are kept
         self.dropped: dict[str, int] = {}
+        self._groups: dict[tuple[str, ...], Groups] = {}
         self._incomplete: dict[str, Array] = {}
         self._infinite: list[tuple[Node, Array]] = []
 
     @property
     def n_rows(self) -> int:
         return self.table.n_rows if self.rows is None else len(self.rows)
+
+    def positions(self) -> Array:
+        return np.arange(self.table.n_rows) if self.rows is None else self.rows
+
+    def numbers(self, role: str, node: Node) -> Array:
+        """A variable that must be numeric, such as the outcome."""
+        value = self.roles[role].per_row(node.text)
+        if isinstance(value, Factor):
+            refuse_numeric_text(value)
+            example = spell(value.levels[-1]) if value.levels else "yes"
+            raise DataError(
+                f"{node.label} must hold numbers, but holds categories ({listing(value.levels, 4)}). "
+                f'For a 0/1 variable, write I({node.text} == "{example}").'
+            )
+        try:
+            return numbers(value)
+        except Misuse as fault:
+            raise node.error(str(fault)) from None
+
+    def groups(self, keys: tuple[str, ...]) -> Groups:
+        """The groups formed by some of the "other" variables, computed once."""
+        if keys not in self._groups:
+            factors = self.roles["other"].values
+            self._groups[keys] = reduce(Groups.crossed, (factors[key].groups() for key in keys))
+        return self._groups[keys]
 
     def add(self, role: str, nodes: Mapping[str, Node], group: bool = False) -> None:
         """Evaluate a role's variables; with `group`, only on the distinct rows of their columns."""
@@ -76,7 +114,7 @@ class Sample:
             return
         if reason:
             self.dropped[reason] = int(unwanted.sum())
-        kept = np.flatnonzero(~unwanted)
+        kept, self._groups = np.flatnonzero(~unwanted), {}
         self.rows = kept if self.rows is None else self.rows[kept]
         self.roles = {role: variables.take(kept) for role, variables in self.roles.items()}
 
@@ -108,8 +146,3 @@ def _is_clean(value: Value) -> bool:
     flat = values.ravel(order="K")
     with np.errstate(all="ignore"):
         return bool(flat @ flat < 1e280)  # one quick pass finds NaN, infinity and overflow
-
-
-def describe_losses(dropped: Mapping[str, int], total: int) -> str:
-    reasons = listing([f"{reason} in {count:,}" for reason, count in dropped.items()], most=8)
-    return f"{plural(total, 'row')} dropped: {reasons}."

@@ -8,7 +8,10 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from ..datasets import load_data
 from ..errors import DataError, FormulaError, suggestion
+from ..numerics.partitioned import NEEDS_MEMORY
+from .sources import DaskFrame, Parquet, open_source
 from .values import Factor, Logical, Value
 
 
@@ -16,16 +19,22 @@ class Table:
     """A pandas or Polars frame, an Arrow table or a file, behind one way of reading columns."""
 
     def __init__(self, data: Any):
-        if isinstance(data, str | os.PathLike):
-            from ..datasets import load_data
-
+        source = open_source(data)
+        if isinstance(source, DaskFrame):
+            raise DataError(f"This model {NEEDS_MEMORY}")
+        if source is not None:
+            data = source
+        elif isinstance(data, str | os.PathLike):
             data = load_data(data)
         elif isinstance(data, dict):
             data = pd.DataFrame(data)
         elif hasattr(data, "collect_schema") and hasattr(data, "collect"):
             data = data.collect()  # a Polars LazyFrame
+        self.data: Any
         if isinstance(data, pd.DataFrame):
             self.data, labels = data.copy(deep=False), list(data.columns)
+        elif isinstance(data, Parquet):
+            self.data, labels = data, data.names
         elif hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"):
             self.data, labels = data, data.schema.names
             labels = labels() if callable(labels) else labels
@@ -68,6 +77,11 @@ class Table:
             raise FormulaError(f"{option}={name!r} is not a column of the data. {hint}")
         return name
 
+    def prefetch(self, names: list[str]) -> None:
+        """A Parquet file gives up several columns faster together than one by one."""
+        if isinstance(self.data, Parquet):
+            self.data.load([self.labels[name] for name in names])
+
     def series(self, name: str) -> pd.Series:
         if name in self.repeated:
             raise DataError(f"The data have more than one column named {name!r}. Rename one.")
@@ -79,10 +93,6 @@ class Table:
         if name not in self._columns:
             self._columns[name] = _convert(self.series(name), name)
         return self._columns[name]
-
-    def fresh(self) -> "Table":
-        """The same data without the converted columns, for a result to keep."""
-        return Table(self.data)
 
 
 def _from_arrow(column: Any) -> pd.Series:

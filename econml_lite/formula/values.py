@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import DataError, listing
+from ..numerics.partitioned import Partitioned
 from ..numerics.rows import Array, Groups, take_rows
 
 _NUMERAL = re.compile(r"\s*[-+−(]?[$€£]?\s*[-+]?[.,]?\d[\d.,\s']*([eE][-+]?\d+)?[%)€]?\s*")
@@ -47,6 +48,11 @@ class Factor:
     def with_levels(self, levels: Sequence[Any]) -> "Factor":
         return replace(self, codes=self.positions(levels), levels=levels, text_column=None)
 
+    def groups(self) -> Groups:
+        """One group for each level that occurs."""
+        whole = isinstance(self.codes, Partitioned)  # its levels were counted over all partitions
+        return Groups(self.codes, len(self.levels)) if whole else Groups.of(self.codes)
+
     def used(self) -> Array:
         """The positions of the levels that occur."""
         present = np.zeros(len(self.levels) + 1, dtype=bool)
@@ -67,14 +73,23 @@ Value: TypeAlias = Any
 Learned = TypeVar("Learned")
 
 
+class State(dict[str, Any]):
+    """What the calls in a formula have learned, by their text."""
+
+    def evidence(self, key: str, x: Array | None, counts: Array | None) -> tuple[Any, Any]:
+        """The values to learn from, and how often each occurs. In memory, those are at hand."""
+        return x, counts
+
+
 class Memory:
     """What one call learned from the estimation data, such as knots, kept for new data."""
 
-    def __init__(self, state: dict[str, Any], key: str, counts: Array | None):
+    def __init__(self, state: State, key: str, counts: Array | None):
         self.state, self.key, self.counts = state, key, counts
 
     def once(self, compute: Callable[[], Learned]) -> Learned:
         if self.key not in self.state:
+            self.state.evidence(self.key, None, None)
             self.state[self.key] = compute()
         return self.state[self.key]
 
@@ -84,13 +99,16 @@ class Memory:
         """`rule(values, how often each occurs)`, without the missing values unless asked."""
         if x.ndim != 1:
             raise Misuse("This needs a column, not a constant.")
-        return self.once(lambda: apply_rule(rule, x, self.counts, missing))
+        if self.key not in self.state:
+            values, counts = self.state.evidence(self.key, x, self.counts)
+            self.state[self.key] = _apply_rule(rule, values, counts, missing)
+        return self.state[self.key]
 
     def part(self, label: object) -> "Memory":
         return Memory(self.state, f"{self.key}[{label}]", self.counts)
 
 
-def apply_rule(
+def _apply_rule(
     rule: Callable[[Array, Array], Learned], x: Array, counts: Array | None, missing: bool
 ) -> Learned:
     counts = np.ones(len(x)) if counts is None else counts

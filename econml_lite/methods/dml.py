@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import scores
+from ..core.learners import works_from_sums
 from ..core.partial_out import require_intercept, require_treatment
 from ..core.plan import Plan, fold_columns, make_splits
 from ..errors import DataError, FormulaError, check_choice, listing, verb
@@ -86,6 +87,7 @@ def dml(
         cluster=cluster,
         labels=fold_columns(folds),
         quantities={f"propensity {level}": v for level, v in chances.items() if isinstance(v, str)},
+        in_partitions=works_from_sums(learner),
         absorb=estimand == "slope",  # averages of effects need each group's propensity
     )
     _check_model(design, estimand)

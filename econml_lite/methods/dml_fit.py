@@ -16,7 +16,7 @@ from ..core.repeats import Repeat, median_rule
 from ..core.variance import Variance
 from ..core.weak_instruments import FirstStage
 from ..errors import plural, verb
-from ..numerics.rows import means, side_by_side, sums
+from ..numerics.rows import means, sums
 from ..report.numbers import number
 from ..results import Fit, from_design, residual_pair
 
@@ -154,9 +154,8 @@ class DMLFit(Fit):
 def _excluded(plan: Plan, repeat: Repeat) -> Score:
     """The score without the first stage's intercept, which is no test of the instruments."""
     score = repeat.solutions[0].score
-    z = side_by_side(np.asanyarray(score.instruments))
-    has_intercept = plan.estimand is scores.slope and z.shape[1] > len(plan.design.d)
-    return replace(score, instruments=z[:, :-1]) if has_intercept else score
+    has_intercept = plan.estimand is scores.slope and score.z.shape[1] > len(plan.design.d)
+    return replace(score, instruments=score.z[:, :-1]) if has_intercept else score
 
 
 def _facts(

@@ -62,6 +62,11 @@ class Rule(Printed):
         return rows.label({"prediction": values})["prediction"]
 
     @property
+    def learned_terms(self) -> dict[str, Any]:
+        """The loadings, centres and top words of any pca(), kmeans() and topics()."""
+        return self.recipe.learned_terms
+
+    @property
     def _only(self) -> LinearRule | RowRule | None:
         return next(iter(self.rule.members.values())) if len(self.rule.members) == 1 else None
 

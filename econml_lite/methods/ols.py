@@ -65,7 +65,12 @@ def ols(
     """
     check_choice("estimator", estimator, instrumental.ESTIMATORS)
     design = build_design(
-        formula, data, weights=weights, cluster=cluster, drop_singletons=drop_singletons
+        formula,
+        data,
+        weights=weights,
+        cluster=cluster,
+        drop_singletons=drop_singletons,
+        in_partitions=estimator == "2sls",
     )
     if estimator != "2sls" and not len(design.z):
         raise FormulaError(f"estimator={estimator!r} needs instruments: y ~ d | controls | z.")

@@ -146,7 +146,7 @@ class LeastSquaresFit(Fit):
 
     @property
     def _spare_instruments(self) -> int:
-        return np.asarray(self._instrumented_problem()[0].instruments).shape[1] - len(self.names)
+        return self._instrumented_problem()[0].z.shape[1] - len(self.names)
 
     def _overidentified(self) -> tuple[Score, Array | None, Variance]:
         if not self._spare_instruments:

@@ -76,7 +76,7 @@ def post_lasso(
     check_choice("selection", selection, SELECTIONS)
     if not isinstance(penalty, PluginPenalty):
         raise FormulaError("penalty must be an el.PluginPenalty, such as el.PluginPenalty(c=1.1).")
-    design = build_design(formula, data, weights=weights, cluster=cluster)
+    design = build_design(formula, data, weights=weights, cluster=cluster, in_partitions=True)
     require_treatment(design)
     require_intercept(design, "post_lasso")
     select = _what_to_select(design, select, penalize_controls)

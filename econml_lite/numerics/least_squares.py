@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from .matrix import Matrix, upper_triangle
+from .partitioned import by_row
 from .rows import Array, weighted
 
 # A column is redundant when the columns before it leave less than this share of its spread, or no
@@ -57,7 +58,7 @@ class LeastSquares:
 
     @cached_property
     def residuals(self) -> Array:
-        return self.targets - self.matrix.matvec(self.coef)
+        return by_row(_minus)(self.targets, self.matrix.matvec(self.coef))
 
     def leverage(self) -> Array:
         return weighted(self.matrix.times(self.inverse_root).row_squares(), self.weights)
@@ -87,7 +88,7 @@ class LeastSquares:
         self._keep(kept, root, scale)
         if (spread[kept] * np.diag(root) <= floor[kept]).any():
             return False
-        doubtful = np.setdiff1d(np.flatnonzero(spread > floor), kept, assume_unique=True)
+        doubtful = np.flatnonzero((spread > floor) & ~self.inverse_root.any(axis=1))
         if not len(doubtful):
             return True
         # The Gram matrix only suggests that these columns are redundant; the rows can confirm it.
@@ -103,6 +104,10 @@ class LeastSquares:
         triangle = triangle / scale
         kept = _independent_by_qr(triangle, self._floor(spread) / scale)
         self._keep(kept, upper_triangle(triangle[:, kept]), scale)
+
+
+def _minus(targets: Array, fitted: Array) -> Array:
+    return np.subtract(targets, fitted, out=fitted)  # saves an array as long as the data
 
 
 def independent_by_cholesky(gram: Array) -> tuple[Array, Array]:

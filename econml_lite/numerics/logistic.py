@@ -7,7 +7,7 @@ from ..errors import DataError
 from .lasso import Ridge, solve_lasso
 from .least_squares import LeastSquares
 from .matrix import Matrix
-from .rows import Array, means, weighted
+from .rows import Array, means, sums, weighted
 from .standardised import Standardised
 
 MAX_STEPS = 200
@@ -29,7 +29,7 @@ def logistic(
 
     def loss(coef: Array) -> tuple[float, Array]:
         index = matrix.matvec(coef)
-        misfit = weighted(np.logaddexp(0, index) - target * index, weights).sum()
+        misfit = float(sums(np.logaddexp(0, index) - target * index, weights))
         scaled = size * coef
         return misfit + lasso * np.abs(scaled).sum() + ridge * scaled @ scaled / 2, index
 

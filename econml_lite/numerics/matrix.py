@@ -6,13 +6,23 @@ index, and its rows are built a block at a time. Least squares and the Lasso see
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.sparse import coo_array
 
 from ..errors import DataError
-from .rows import Array, crossprod, distinct_rows, group_sums, side_by_side, take_rows, weighted
+from .partitioned import Partitioned, by_row, example_rows
+from .rows import (
+    Array,
+    crossprod,
+    distinct_rows,
+    group_sums,
+    side_by_side,
+    take_rows,
+    typical_row,
+    weighted,
+)
 
 BLOCK_CELLS = 2**20  # a block of this many numbers stays in the processor's cache
 KEPT_CELLS = 2**24  # rows up to this size are built once and kept
@@ -45,6 +55,13 @@ class Matrix:
     which keeps the Gram matrix accurate for variables such as the calendar year.
     """
 
+    def __new__(cls, rows: Any = None, *args: Any, **options: Any) -> "Matrix":
+        if isinstance(rows, Partitioned):
+            from .partitioned_matrix import PartitionedMatrix
+
+            return PartitionedMatrix.__new__(PartitionedMatrix)
+        return super().__new__(cls)
+
     def __init__(self, rows: Rows, index: Array | None = None, shift: Array | None = None):
         self.n_stored, self.n_columns = rows.shape
         self.rows = rows[:] if self.n_stored * self.n_columns <= KEPT_CELLS else rows
@@ -54,10 +71,8 @@ class Matrix:
 
     @classmethod
     def with_intercept(cls, values: Array) -> "Matrix":
-        shift = np.r_[0.0, typical_row(values)]
-        rows = side_by_side(np.ones(len(values)), values)
-        rows -= shift
-        return cls(rows, shift=shift)
+        shift = np.r_[0.0, typical_row(example_rows(values))]
+        return cls(_shifted_with_ones(values, shift), None, shift)
 
     def gram(self, weights: Array | None = None) -> Array:
         """X'WX."""
@@ -113,7 +128,10 @@ class Matrix:
         """Xb, for one coefficient vector or several."""
         fitted = np.empty((self.n_stored, *coef.shape[1:]), order="F")
         for rows, block in self._blocks():
-            fitted[rows] = block @ coef
+            if self.n_columns == 1:  # BLAS is slow at this shape
+                np.multiply.outer(block[:, 0], coef[0], out=fitted[rows])
+            else:
+                np.matmul(coef.T, block.T, out=fitted[rows].T)
         return self._per_row(fitted)
 
     def matvec_by(self, codes: Array, coef: Array) -> Array:
@@ -140,15 +158,18 @@ class Matrix:
             total += squares.sum(axis=0) if mass is None else mass[rows] @ squares
         return total
 
-    def group_sums(self, values: Array, codes: Array, count: int) -> Array:
-        """X'v within each of `count` groups of rows."""
+    def group_sums(self, values: Array | None, codes: Array, count: int) -> Array:
+        """X'v within each of `count` groups of rows; without v, the sum of the rows."""
         check_memory(count, self.n_columns, "Clustering")
         if self.index is not None:
+            values = np.ones(self.n_rows) if values is None else values
             members = coo_array((values, (codes, self.index)), shape=(count, self.n_stored))
             return (members @ self.rows[:]).reshape(count, self.n_columns)
         totals = np.zeros((count, self.n_columns))
         for rows, block in self._blocks(least=4 * count):
-            totals += group_sums(weighted(block, values[rows]), codes[rows], count)
+            totals += group_sums(
+                weighted(block, None if values is None else values[rows]), codes[rows], count
+            )
         return totals
 
     def take(self, rows: Array) -> "Matrix":
@@ -222,16 +243,15 @@ class Matrix:
         return values if self.index is None else take_rows(values, self.index)
 
 
+@by_row
+def _shifted_with_ones(values: Array, shift: Array) -> Array:
+    rows = side_by_side(np.ones(len(values)), values)
+    rows -= shift
+    return rows
+
+
 def upper_triangle(values: Array) -> Array:
     return np.asarray(np.linalg.qr(values, mode="r"))
-
-
-def typical_row(rows: Rows) -> Array:
-    """Each column's median in a small sample: a value in the data, so taking it off is exact."""
-    if not rows.shape[0]:
-        return np.zeros(rows.shape[1])
-    sample = rows[:: max(rows.shape[0] // 63, 1)]
-    return np.sort(sample, axis=0)[len(sample) // 2]
 
 
 @dataclass(frozen=True)

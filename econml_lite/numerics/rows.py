@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from .partitioned import by_row, example_rows, summed
+
 Array: TypeAlias = np.ndarray
+CACHED_ROWS = 2**15
 
 
 def weighted(values: Array, weights: Array | None) -> Array:
@@ -17,27 +20,69 @@ def weighted(values: Array, weights: Array | None) -> Array:
     return values * (weights if values.ndim == 1 else weights[:, None])
 
 
+@summed
 def crossprod(left: Array, right: Array, weights: Array | None = None) -> Array:
     return weighted(left, weights).T @ right
 
 
+@summed
 def sums(values: Array, weights: Array | None = None) -> Array:
     return values.sum(axis=0) if weights is None else weights @ values
 
 
+@summed
 def sums_of_squares(values: Array, weights: Array | None = None) -> Array:
-    return np.einsum("i...,i...->...", weighted(values, weights), values)
+    if weights is None:
+        return np.einsum("i...,i...->...", values, values)
+    return np.einsum("i,i...,i...->...", weights, values, values)
 
 
 def means(values: Array, weights: Array | None = None) -> Array:
-    return sums(values, weights) / (len(values) if weights is None else sums(weights))
+    total, mass = _total_and_mass(values, weights)
+    return total / mass
 
 
+@summed
+def _total_and_mass(values: Array, weights: Array | None) -> tuple[Array, Array | int]:
+    return sums(values, weights), len(values) if weights is None else weights.sum()
+
+
+def centred_squares(values: Array, weights: Array | None = None) -> tuple[Array, Array, float]:
+    """Each column's sum of squares about its mean, its mean, and the total weight, in one pass."""
+    origin = typical_row(example_rows(values))
+    squares, total, mass = _shifted_sums(values, origin, weights)
+    return np.maximum(squares - total**2 / mass, 0), origin + total / mass, mass
+
+
+@summed
+def _shifted_sums(
+    values: Array, origin: Array, weights: Array | None
+) -> tuple[Array, Array, float]:
+    squares, total = np.zeros((2, values.shape[1]))
+    for start in range(0, len(values), CACHED_ROWS):
+        rows = slice(start, start + CACHED_ROWS)
+        block, mass = values[rows] - origin, None if weights is None else weights[rows]
+        squares += sums_of_squares(block, mass)
+        total += sums(block, mass)
+    return squares, total, len(values) if weights is None else weights.sum()
+
+
+def typical_row(rows: Any) -> Array:
+    """Each column's median in a small sample: a value in the data, so taking it off is exact."""
+    if not rows.shape[0]:
+        return np.zeros(rows.shape[1])
+    sample = rows[:: max(rows.shape[0] // 63, 1)]
+    return np.sort(sample, axis=0)[len(sample) // 2]
+
+
+@by_row
 def side_by_side(*arrays: Array) -> Array:
     """Vectors and matrices as one matrix whose columns are each contiguous."""
-    return np.concatenate([np.atleast_2d(array.T) for array in arrays]).T
+    columns = [np.atleast_2d(array.T) for array in arrays]
+    return (columns[0] if len(columns) == 1 else np.concatenate(columns)).T
 
 
+@summed
 def group_sums(values: Array | None, codes: Array, count: int) -> Array:
     """The sum of the rows in each of `count` groups; without values, their number."""
     if values is None or values.ndim == 1:
@@ -48,6 +93,7 @@ def group_sums(values: Array | None, codes: Array, count: int) -> Array:
     return totals
 
 
+@by_row
 def take_rows(values: Array, index: Array) -> Array:
     return np.take(values.T, index, axis=-1).T
 
@@ -70,7 +116,7 @@ class Groups:
         return cls(codes, len(distinct))
 
     def sizes(self) -> Array:
-        return np.bincount(self.codes, minlength=self.count)
+        return group_sums(None, self.codes, self.count)
 
     def examples(self) -> Array:
         """The position of one row from each group."""
@@ -79,13 +125,17 @@ class Groups:
         return rows
 
     def crossed(self, other: "Groups") -> "Groups":
-        return Groups.of(self.codes * other.count + other.codes)
+        codes, span = self.codes * other.count + other.codes, self.count * other.count
+        # Codes in partitions cannot be renumbered, so there some groups stay empty.
+        return Groups.of(codes) if isinstance(codes, np.ndarray) else Groups(codes, span)
 
     def nested_in(self, other: "Groups") -> bool:
         """Whether each of these groups lies inside one group of `other`."""
-        home = np.empty(self.count, dtype=np.intp)
-        home[self.codes] = other.codes
-        return bool((home[self.codes] == other.codes).all())
+        return not sums(take_rows(self.homes(other.codes), self.codes) != other.codes)
+
+    def homes(self, labels: Array) -> Array:
+        """Each group's mean label, which is its label if its rows share one."""
+        return group_sums(labels, self.codes, self.count) / np.maximum(self.sizes(), 1)
 
 
 def _renumber(codes: Array, span: int) -> Groups:

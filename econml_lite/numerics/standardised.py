@@ -6,7 +6,7 @@ import numpy as np
 
 from .least_squares import SHARE_OF_LEVEL
 from .matrix import Matrix
-from .rows import Array, means, sums_of_squares, weighted
+from .rows import Array, centred_squares, means, sums_of_squares, weighted
 
 WIDE_COLUMNS = 600
 
@@ -47,9 +47,8 @@ class Standardised:
 
     @classmethod
     def of(cls, matrix: Matrix, targets: Array, weights: Array | None = None) -> "Standardised":
-        centre = means(targets, weights)
+        squares, centre, _ = centred_squares(targets, weights)
         targets = targets - centre
-        squares = sums_of_squares(targets, weights)
         if not is_wide(matrix):
             return cls.from_moments(matrix, *matrix.moments(targets, weights), squares, centre)
         columns = matrix.to_array()
