@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from math import sqrt
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from .scores import Estimand, Observed
 
 def default_repeats(n_units: int) -> int:
     """Enough splits that the seed hardly matters. It matters less as rows or clusters grow."""
-    return min(2 * int(110 / sqrt(n_units) - 0.05) + 1, 25)
+    return 15 if n_units <= 100 else 7 if n_units <= 500 else 3 if n_units <= 12_000 else 1
 
 
 @dataclass(eq=False)

@@ -53,7 +53,7 @@ def dml(
     folds
         A number, a column of fold labels, or a list of such columns.
     repeats
-        How many random splits to take the median of. The default falls from 25 to 1 as n grows.
+        How many random splits to take the median of. The default falls from 15 to 1 as n grows.
     propensity
         In an experiment, the known chance of treatment (or of the instrument): a number, a column,
         or a dict by level.

@@ -13,7 +13,18 @@ from ..results import Fit
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_FIRST = ("Outcome", "Method", "Estimand", "Selection", "Learner", "Controls kept", "Fixed effects")
+_FIRST = (
+    "Outcome",
+    "Method",
+    "Estimand",
+    "Selection",
+    "Learner",
+    "Cross-fitting",
+    "Controls offered",
+    "Controls kept",
+    "Instruments kept",
+    "Fixed effects",
+)
 _LAST = ("Standard errors", "First-stage F", "Anderson-Rubin 95%", "Observations")
 _ON_REQUEST = ("Parameters (p)", "Adjusted R²", "Adjusted MSE", "Spread across splits")
 _WEAK = "weak instruments, so the standard error cannot be trusted; use the Anderson-Rubin set."
