@@ -57,7 +57,7 @@ def test_learners_are_compared_on_the_same_rows_and_folds():
     data = simulated(300)
     data.loc[:49, "z"] = np.nan
     table = el.compare_learners(["y ~ d", "y ~ d + z + poly(x, 9)*g"], data, ["linear", "lasso"])
-    assert table.attrs["nobs"] == 250
+    assert "250 of 300 rows used" in repr(table)
     assert table.loc[("y ~ d", "linear"), "Out-of-sample MSE"] == pytest.approx(
         el.learn("y ~ d", data[50:], "linear").mse
     )

@@ -43,7 +43,7 @@ class Design:
     effects: dict[str, Groups] = field(default_factory=dict)
     extra: dict[str, Value] = field(default_factory=dict)
     weights_name: str | None = None
-    notes: tuple[str, ...] = ()
+    row_notes: Sequence[str] = ()  # on the rows that were dropped
 
     @property
     def model(self) -> Model:
@@ -57,6 +57,10 @@ class Design:
     def learned_terms(self) -> dict[str, Any]:
         """The loadings, centres and top words of any pca(), kmeans() and topics()."""
         return self.recipe.learned_terms
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return *self.row_notes, *_base_levels(self.d)
 
     @property
     def intercept(self) -> bool:
@@ -144,7 +148,7 @@ def build_design(
     notes = check_rows(sample.n_rows, table.n_rows, sample.dropped)
     design = assemble(request, sample, Recipe.of(request.model, sample))
     check_clusters(design)
-    return replace(design, notes=(*notes, *base_levels(design.d)))
+    return replace(design, row_notes=notes)
 
 
 def assemble(request: Request, sample: Sample, recipe: Recipe) -> Design:
@@ -186,7 +190,7 @@ def check_clusters(design: Design) -> None:
             raise DataError(f"cluster={name!r} has a single value. Clustering needs many groups.")
 
 
-def base_levels(treatments: Part) -> list[str]:
+def _base_levels(treatments: Part) -> list[str]:
     atoms = [atom for column in treatments.columns for atom in column if atom.kind == "level"]
     with_base = {atom.key for atom in atoms if atom.position == 0}
     layouts = [treatments.layouts[key] for key in dict.fromkeys(atom.key for atom in atoms)]

@@ -24,7 +24,6 @@ class Grouped:
     codes: Array
     labels: list[str]
     weights: Array | None
-    dropped: int
     notes: Sequence[str]
 
 
@@ -53,6 +52,5 @@ def by_group(formula: str, data: Any, weights: str | None) -> Grouped:
         )
         for at in order
     ]
-    lost = table.n_rows - design.nobs
     codes = np.argsort(order)[groups.codes]
-    return Grouped(design.d, codes, labels, design.weights, lost, design.notes[: bool(lost)])
+    return Grouped(design.d, codes, labels, design.weights, design.row_notes)

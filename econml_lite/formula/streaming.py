@@ -21,7 +21,7 @@ from ..numerics.partitioned import DATA, EmptyPartition, Partitioned, by_row
 from ..numerics.partitioned_matrix import PartitionedMatrix
 from ..numerics.rows import Array, Groups
 from .coding import Layout
-from .design import Design, assemble, base_levels, check_clusters, check_rows
+from .design import Design, assemble, check_clusters, check_rows
 from .evaluate import Evaluator, columns_in
 from .factors import MAX_LEVELS
 from .part import Part
@@ -78,7 +78,7 @@ def stream_design(request: Request, source: Parquet | DaskFrame, head: Table) ->
         weights=None if example.weights is None else field("weights"),
         clusters={name: categories(name).groups() for name in request.clusters},
         extra=extra | {option: categories(option) for option in request.labels},
-        notes=(*notes, *base_levels(example.d)),
+        row_notes=notes,
         d=PartitionedPart.of(field("d")),
         x=PartitionedPart.of(field("x")),
         z=PartitionedPart.of(field("z")),

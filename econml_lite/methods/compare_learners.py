@@ -13,10 +13,11 @@ from ..core.features import Features
 from ..core.plan import make_splits
 from ..core.rules import LinearRule, fit_rule
 from ..core.workers import Workers
-from ..errors import FormulaError, verb
+from ..errors import FormulaError, plural, verb
 from ..formula.design import Design
 from ..formula.table import Table
 from ..numerics.rows import Array, means
+from ..report.frames import ReportFrame
 from .learn import prediction_design
 
 COLUMNS = ["p", "R²", "Adjusted R²", "Adjusted MSE", "Out-of-sample MSE", "Out-of-sample R²"]
@@ -33,7 +34,7 @@ def compare_learners(
     weights: str | None = None,
     seed: int = 0,
     n_jobs: int = -1,
-) -> pd.DataFrame:
+) -> ReportFrame:
     """Score each learner on each formula, in sample and by cross-validation.
 
     All use the same rows and the same folds. Several learners also get an "ensemble" row: their
@@ -77,8 +78,8 @@ def compare_learners(
             )
             scored[title] = _scores(fitter, nuisance, names)
     frame = pd.concat(scored, names=["formula", "learner"]).astype({"p": "Int64"})
-    frame.attrs |= {"nobs": first.nobs, "notes": list(first.notes[: first.rows is not None])}
-    return frame
+    used = f"{first.nobs:,} of {plural(table.n_rows, 'row')} used, in {split.n_folds} folds."
+    return ReportFrame.of(frame, [used])
 
 
 def _named(

@@ -10,6 +10,7 @@ from ..errors import DataError, verb
 from ..formula.design import Design, build_design
 from ..formula.groups import Grouped, by_group
 from ..numerics.rows import Array, means
+from ..report.frames import COUNTS, ReportFrame
 from ..results import variables_by_role
 
 if TYPE_CHECKING:
@@ -37,11 +38,10 @@ def design(
 
 
 @verb
-def describe(formula: str, data: Any, *, weights: str | None = None) -> pd.DataFrame:
+def describe(formula: str, data: Any, *, weights: str | None = None) -> ReportFrame:
     """The means of the variables before '~', for everyone and in each group after it.
 
-    A category gets a row for the share of each level. The last row counts observations, and
-    `frame.attrs["notes"]` says which rows were dropped.
+    A category gets a row for the share of each level. The last row counts observations.
 
     Examples
     --------
@@ -56,12 +56,8 @@ def describe(formula: str, data: Any, *, weights: str | None = None) -> pd.DataF
     )
     totals, counts = np.vstack([totals.sum(axis=0), totals]), np.r_[len(codes), np.bincount(codes)]
     rows = np.vstack([(totals[:, :-1] / totals[:, -1:]).T, counts])
-    frame = pd.DataFrame(rows, [*grouped.variables.names, "Observations"], ["All", *grouped.labels])
-    if grouped.dropped:
-        frame.loc["Rows dropped"] = [grouped.dropped, *[np.nan] * len(grouped.labels)]
-    frame = frame if grouped.labels != [""] else frame[["All"]]
-    frame.attrs["notes"] = list(grouped.notes)
-    return frame
+    frame = pd.DataFrame(rows, [*grouped.variables.names, COUNTS], ["All", *grouped.labels])
+    return ReportFrame.of(frame if grouped.labels != [""] else frame[["All"]], grouped.notes)
 
 
 @verb

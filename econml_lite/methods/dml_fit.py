@@ -59,7 +59,10 @@ class DMLFit(Fit):
             first_stage = FirstStage.of(
                 [_excluded(plan, r) for r in repeats], design.weights, variance
             )
-        details = {"Out-of-fold fit": quality, "Stacking weights": shares}
+        details = {
+            "Out-of-fold fit": quality,
+            "Stacking weights": shares.map("{:.3f}".format, na_action="ignore"),
+        }
         return cls(
             method="DML",
             names=names,

@@ -199,7 +199,7 @@ def learn(
         nobs=design.nobs,
         mse=mse,
         r2=1 - mse / total,
-        notes=design.notes[: design.rows is not None],
+        notes=design.row_notes,
         columns=features.names,
         variables=features.variable_names if uses_variables else [],
         recipe=design.recipe,

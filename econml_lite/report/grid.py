@@ -48,10 +48,8 @@ class Grid:
 
     @classmethod
     def of(cls, frame: pd.DataFrame, digits: int | None = None, corner: str = "") -> "Grid":
-        # Shares read best with the same decimals throughout.
-        if digits is None and 0.1 < frame.select_dtypes(float).abs().max().max() <= 1:
-            digits = 3
-        rows = [[str(name), *(cell(v, digits) for v in row)] for name, *row in frame.itertuples()]
+        places = [3 if digits is None and _holds_shares(v) else digits for _, v in frame.items()]
+        rows = [[str(name), *map(cell, row, places)] for name, *row in frame.itertuples()]
         return cls([[corner, *map(str, frame.columns)]], [rows])
 
     @property
@@ -101,7 +99,7 @@ class Grid:
         rule = _RULE if self.header else "none"
         groups = [self._html_group("thead", "th", self.header, rule)] * bool(self.header)
         groups += [self._html_group("tbody", "td", rows, rule) for rows in self.sections]
-        style = f"border-collapse:collapse;table-layout:auto;margin:8px 0;border-top:{rule}"
+        style = f"color:inherit;border-collapse:collapse;margin:8px 0;border-top:{rule}"
         return html_block(
             f'<table style="{style}">{"".join(groups)}</table>{html_notes(self.notes)}'
         )
@@ -152,6 +150,11 @@ class Grid:
 
     def _repr_html_(self) -> str:
         return self.to_html()
+
+
+def _holds_shares(column: pd.Series) -> bool:
+    """Shares read best with the same decimals throughout."""
+    return column.dtype.kind == "f" and 0.05 < column.abs().max() <= 1
 
 
 def _mapped(function: Callable[[str], str], rows: Sequence[Row]) -> list[list[str]]:
