@@ -22,7 +22,8 @@ FIT = f"""
 import resource, sys, econml_lite as el
 fit = el.ols({HEADLINE!r}, sys.argv[1])
 print(fit)
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+unit = 1 if sys.platform == "darwin" else 1024
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 print(f"Peak resident memory: {{peak / 1e9:.2f}} GB")
 """
 

@@ -49,7 +49,7 @@ def own(n, p, learner):
 
 
 def forest():
-    """Ours must also predict no worse: each side returns its held-out RMSE, floored at the peer's."""
+    """Ours must predict no worse: the answers are held-out RMSEs, floored at the peer's."""
     data = el.load_data("pension")[["net_tfa", "e401", *PENSION_CONTROLS]].astype(float)
     data["fold"] = np.random.default_rng(0).permutation(len(data)) % 5
     settings = {

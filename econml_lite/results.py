@@ -296,7 +296,12 @@ def from_design(
         "Controls": labels("controls"),
         "Instruments": labels("instruments"),
     }
-    shared = {"Fixed effects": ", ".join(design.effects), "Weights": design.weights_name}
+    shared = {
+        "Base level": design.base_levels,
+        "Intercept": "none" * (not design.model.intercept and not design.effects),
+        "Fixed effects": ", ".join(design.effects),
+        "Weights": design.weights_name,
+    }
     return {
         "formula": " ".join(design.model.text.split()),
         "outcome": design.outcome_name,
@@ -305,7 +310,7 @@ def from_design(
         "learned_terms": design.learned_terms,
         "variables": variables_by_role(design),
         "facts": {name: v for name, v in (shared | dict(facts)).items() if v not in (None, "")},
-        "notes": (*design.notes, *notes),
+        "notes": (*design.row_notes, *notes),
     }
 
 

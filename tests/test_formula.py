@@ -63,6 +63,11 @@ def test_a_category_keeps_its_order_and_loses_its_empty_levels(data):
         ("ifelse(v > 0, u, 7)", [1, np.nan, np.nan, 7]),
         ("np.abs(u)**2 // 2", [0, 2, 4, 8]),
         ("u - quantile(u, 0.25)", [4.25, 5.25, 0.25, -0.75]),
+        ("2020 - 18 - u", [2001, 2000, 2005, 2006]),
+        ("u %in% TRUE", [1, 0, 0, 0]),
+        ("v %in% c(NA, -1)", [0, 1, 1, 1]),
+        ("signif(u * 1234, 2)", [1200, 2500, -3700, -4900]),
+        ("addNA(v)", [2, 3, 3, 1]),
         ("round(u / 2)", [0, 1, -2, -2]),
     ],
 )
@@ -81,8 +86,59 @@ def test_summaries_weigh_repeated_rows(wages):
     np.testing.assert_allclose(found[:, 4:].T @ found[:, 4:], np.eye(2), atol=1e-10)
 
 
-def test_the_dot_leaves_out_every_other_role(data):
-    design = el.design("y ~ d + d:g | . - flag + fe(b) | z", data, weights="w", cluster="firm")
+@pytest.mark.parametrize(
+    ("terms", "rank"),
+    [
+        ("d + x - 1 + 1", 3),
+        ("d + 1 + x + 0", 2),
+        ("factor(g, labels = c('a', 'a', 'b', 'b')) + factor(g):flag", 8),
+        ("0 + x + z:flag + x:g", 6),
+    ],
+)
+def test_intercepts_and_coding_give_rs_rank(data, terms, rank):
+    assert el.ols(f"y ~ {terms}", data).rank == rank
+
+
+@pytest.mark.parametrize(
+    ("test", "count"),
+    [
+        ("day %in% c('2020-01-01', '2020-01-02')", 2),
+        ("day %in% as.Date(c('2020-01-01', '2020-01-02'))", 2),
+        ("day >= '2020'", 29),
+        ("berlin >= '2020-01-01'", 29),
+        ("as.Date(text) >= as.Date('2020-01-01')", 29),
+        ("category == '2020-01-01'", 1),
+        ("hour >= '2020-03-31 12:00'", 24),
+        ("as.Date(hour) == '2020-03-31'", 24),
+        ("never > day", 60),
+    ],
+)
+def test_dates_compare_by_the_local_calendar(test, count):
+    day = pd.Series(pd.date_range("2019-12-01", periods=60))
+    data = pd.DataFrame({"day": day, "text": day.astype(str), "category": day.astype("category")})
+    data["berlin"], data["never"] = day.dt.tz_localize("Europe/Berlin"), datetime.date(9999, 1, 1)
+    data["hour"] = pd.date_range("2020-03-30", periods=60, freq="h")
+    assert el.design(f"~ as.numeric({test})", data).treatments.sum().item() == count
+    assert el.design("~ factor(day)", data).treatments.columns[0] == "day[2019-12-02]"
+
+
+@pytest.mark.parametrize(
+    "term", ["as.numeric(level)", "I(level >= 30)", "as.numeric(text)", "log(a)"]
+)
+def test_prediction_ignores_how_new_rows_are_typed(data, term):
+    level = pd.Categorical(data.a // 10 * 10, [50, 40, 30, 20], ordered=True)
+    data = data.assign(level=level, text=data.a.astype(str))
+    fit = el.ols(f"y ~ {term}", data)
+    retyped = data[:5].astype({"level": int, "text": "category", "a": "category"})
+    pd.testing.assert_series_equal(fit.predict(retyped), fit.predict(data[:5]))
+    assert fit.predict(data.iloc[0].to_dict())[0] == pytest.approx(fit.predict(data)[0])
+
+
+@pytest.mark.parametrize("treatments", ["d + d:g", "d/g", "(d + g %in% d)", "d*g - g"])
+def test_the_dot_leaves_out_every_other_role(data, treatments):
+    design = el.design(
+        f"y ~ {treatments} | . - flag + fe(b) | z", data, weights="w", cluster="firm"
+    )
     assert list(design.controls) == ["x", "a", "g[q]", "g[r]", "g[s]"]
 
 
@@ -116,8 +172,10 @@ def test_every_kind_of_number_gives_one_answer(data, convert):
 
 def test_long_identifiers_stay_distinct(data):
     renamed = data.assign(firm=data.firm + 2**60)
-    fits = [el.ols("y ~ d | fe(firm)", frame, cluster="firm") for frame in (data, renamed)]
-    assert fits[0].se["d"] == pytest.approx(fits[1].se["d"], rel=1e-12)
+    holed = renamed.astype({"firm": "Int64"}).mask(data.index.to_series() == 0, axis=0)
+    expected = el.ols("y ~ d | fe(firm)", data[1:], cluster="firm").se["d"]
+    for frame in (renamed[1:], holed, holed.astype({"firm": object}), pl.from_pandas(holed)):
+        assert el.ols("y ~ d | fe(firm)", frame, cluster="firm").se["d"] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -145,6 +203,10 @@ def test_long_identifiers_stay_distinct(data):
         ("y ~ d | x:fe(firm)", "slope in each group"),
         ("y ~ d | __import__('os')", "no function"),
         ("y ~ d | x | z | w", "three parts"),
+        ("y ~ d | I(30 <= a <= 40)", "do not chain"),
+        ("y ~ d | I(x > 0 and z > 0)", "write '&'"),
+        ("y ~ d | (a - 1)^2", r"I\(\(a - 1\)\^2\)"),
+        ("y ~ d | 0 | z", "write 1"),
         ("~ d", "needs an outcome"),
     ],
 )

@@ -18,7 +18,7 @@ from econml_lite.formula import sources, streaming
 
 @pytest.fixture(scope="module")
 def data():
-    """Sorted, so that no partition sees every level, with gaps and one partition that is all gaps."""
+    """Sorted, so that no partition sees every level. Some rows have gaps, and some partitions."""
     data = simulated(3000).sort_values(["g", "a"], ignore_index=True)
     data = data.assign(
         t=1 * (data.d > 0), nudge=data.z > 0, fold=data.firm % 5, year=2000 + data.index // 500

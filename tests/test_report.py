@@ -95,6 +95,16 @@ def test_table_options(wages):
         el.table(fit, keep="femal")
 
 
+def test_a_table_joins_one_products_spellings_and_shows_differing_bases():
+    data = simulated()
+    frame = el.table(
+        el.ols("y ~ d:x + g", data), el.ols("y ~ x:d + relevel(g, 'q')", data)
+    ).to_frame()
+    assert frame.loc["d:x"].nunique() == 1
+    assert frame.loc["Base level"].tolist() == ["g = p", "g = q"]
+    assert len(el.table(el.ols("y ~ g*d", data), keep="g:d", rows=[]).to_frame()) == 6
+
+
 def test_tiny_and_huge_estimates_keep_their_digits():
     data = simulated()
     for factor in (1e-8, 1e-3, 1e5, 1e12):
@@ -143,6 +153,10 @@ def test_describe_matches_pandas(wages):
     )
     column = found["female = 1, region = South"]
     assert column[["wage", "educ[lhs]", "I(age > 40)"]].tolist() == pytest.approx(expected)
+    ratio = el.describe("wage/age ~ fe(female)", wages).iloc[0, 1:]
+    assert ratio.tolist() == pytest.approx(
+        (wages.wage / wages.age).groupby(wages.female).mean().tolist()
+    )
     assert column["Observations"] == len(group)
     assert list(el.describe("wage ~ 1", wages)) == list(el.describe("~ wage", wages)) == ["All"]
 
@@ -196,7 +210,8 @@ def test_the_command_prints_the_same_table(wages, tmp_path, capsys):
 
 def test_ols_loads_no_heavy_library():
     heavy = ("sklearn", "linearmodels", "matplotlib", "scipy.stats", "pooch", "joblib")
-    script = f"import sys, econml_lite as el; print(el.ols({HEADLINE!r}, 'wages')); print([m for m in {heavy} if m in sys.modules])"
+    script = f"import sys, econml_lite as el; print(el.ols({HEADLINE!r}, 'wages')); "
+    script += f"print([m for m in {heavy} if m in sys.modules])"
     run = subprocess.run(
         [sys.executable, "-X", "utf8", "-c", script], capture_output=True, check=True
     )

@@ -14,7 +14,17 @@ from .factors import MAX_LEVELS
 from .sample import Variables
 from .syntax import Node
 from .terms import MAX_COLUMNS, ROLES, Model, Term, too_many
-from .values import Basis, Factor, Logical, Value, as_factor, numbers, refuse_numeric_text, spell
+from .values import (
+    Basis,
+    Days,
+    Factor,
+    Logical,
+    Value,
+    as_factor,
+    numbers,
+    refuse_numeric_text,
+    spell,
+)
 
 MAX_CONTRAST_LEVELS = 100
 
@@ -70,7 +80,7 @@ class Layout:
             if isinstance(value, Factor):
                 refuse_numeric_text(value)
                 raise DataError(f"{self.node.label} held numbers in the fit, but holds text here.")
-            return numbers(value) if isinstance(value, Logical) else value
+            return numbers(value) if isinstance(value, Logical | Days) else value
         if isinstance(value, np.ndarray) and isinstance(self.levels[0], bool):
             value = Logical(numbers(value)) if np.isin(value, (0, 1)).all() else value
         return known_levels(self.node.label, as_factor(value), self.levels)
@@ -126,21 +136,20 @@ class _Coder:
         self.model, self.layouts = model, layouts
         self.keeps_base: dict[frozenset[str], set[str]] = {}
         earlier: dict[str, list[frozenset[str]]] = {}
-        names = {key: layout.node.label for key, layout in layouts.items() if layout.levels}
+        factors = {key for key, layout in layouts.items() if layout.levels}
         for term in sorted(terms, key=len):
-            # `year` and `factor(year)` are one variable where both are categories.
-            members = frozenset(names.get(key) or _category_name(model, key) for key in term)
+            members = {key: _identity(model, key, key in factors) for key in term}
             full = set()
-            for key in filter(names.__contains__, term):
-                rest = members - {names[key]}
-                if rest and not any(rest <= other for other in earlier.get(min(rest), ())):
+            for key in filter(factors.__contains__, term):
+                rest = {member for other, member in members.items() if other != key}
+                contained = not rest or any(rest <= each for each in earlier.get(min(rest), ()))
+                if not contained or not intercept:  # the first factor stands in for an intercept
                     full.add(key)
-                elif not intercept:
-                    full.add(key)
-                    intercept = True
+                intercept = True
             self.keeps_base.setdefault(frozenset(term), full)
-            for member in members:
-                earlier.setdefault(member, []).append(members)
+            whole = frozenset(members.values())
+            for member in whole:
+                earlier.setdefault(member, []).append(whole)
 
     def width(self, term: Term) -> int:
         return prod(
@@ -174,9 +183,12 @@ class _Coder:
                 yield first + tuple(atom for atom in second if atom.key not in levels)
 
 
-def _category_name(model: Model, key: str) -> str:
-    is_effect = any(key in effect for effect in model.effects.values())
-    return model.variables[key].label if is_effect else f" {key}"
+def _identity(model: Model, key: str, is_factor: bool) -> str:
+    """`educ`, `factor(educ)` and `fe(educ)` are one variable, unless `educ` is a number."""
+    node = model.variables[key]
+    if node.calls("factor", "as.factor", "C") and len(node.args) == 1:
+        return f"factor({node.args[0].text})"
+    return f"factor({key})" if is_factor else key
 
 
 def column_name(column: Column) -> str:

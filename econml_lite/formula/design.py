@@ -60,7 +60,12 @@ class Design:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return *self.row_notes, *_base_levels(self.d)
+        return *self.row_notes, *[f"Base level: {self.base_levels}."] * bool(self.base_levels)
+
+    @property
+    def base_levels(self) -> str:
+        """Of the categorical treatments."""
+        return _base_levels(self.d)
 
     @property
     def intercept(self) -> bool:
@@ -190,7 +195,7 @@ def check_clusters(design: Design) -> None:
             raise DataError(f"cluster={name!r} has a single value. Clustering needs many groups.")
 
 
-def _base_levels(treatments: Part) -> list[str]:
+def _base_levels(treatments: Part) -> str:
     atoms = [atom for column in treatments.columns for atom in column if atom.kind == "level"]
     with_base = {atom.key for atom in atoms if atom.position == 0}
     layouts = [treatments.layouts[key] for key in dict.fromkeys(atom.key for atom in atoms)]
@@ -199,4 +204,4 @@ def _base_levels(treatments: Part) -> list[str]:
         for layout in layouts
         if layout.levels and layout.node.text not in with_base
     ]
-    return [f"Base level: {listing(bases, most=12)}."] if bases else []
+    return listing(bases, most=12)

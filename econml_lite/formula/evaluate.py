@@ -138,7 +138,7 @@ def _apply(node: Node, args: list[Value]) -> Value:
         return OPERATORS[node.value, len(args)](*args)
     total = args[0]
     for sign, value in zip(node.tags[1:], args[1:], strict=True):
-        total = OPERATORS[sign, 2](total, value)
+        total = _tidy(OPERATORS[sign, 2](total, value))
     return total
 
 

@@ -51,6 +51,12 @@ def ordered(memory: Memory, x: Value, levels: Value = None, labels: Value = None
     return factor(memory, x, levels, labels, ordered=True)
 
 
+def add_missing_level(x: Value) -> Factor:
+    result = as_factor(x)
+    codes = np.where(result.codes < 0, len(result.levels), result.codes.astype(int))
+    return replace(result, codes=codes, levels=[*result.levels, "<NA>"])
+
+
 def learn_levels(memory: Memory, x: Factor, keep_all: bool = True) -> list[Any]:
     """The levels in the estimation data, for functions whose result depends on their positions."""
     levels = memory.once(lambda: list(x.levels) if keep_all else [x.levels[j] for j in x.used()])
@@ -129,6 +135,7 @@ def cut(
     labels: Value = None,
     include_lowest: Value = False,
     right: Value = True,
+    dig_lab: Value = 3,
     ordered_result: Value = False,
 ) -> Factor | Array:
     x, edges, closed_right = numbers(x), np.sort(constants(breaks, "breaks")), flag(right, "right")
@@ -140,7 +147,7 @@ def cut(
     if len(edges) < 2 or (edges[1:] <= edges[:-1]).any():
         raise Misuse("The breaks must differ from one another; unique(...) drops repeats.")
     codes = np.digitize(np.asarray(x), edges, right=closed_right) - 1
-    names = _interval_names(edges, closed_right)
+    names = _interval_names(edges, closed_right, whole(dig_lab, "dig.lab", 1, 17))
     if flag(include_lowest, "include.lowest"):
         end = 0 if closed_right else len(names) - 1
         codes[x == edges[0 if closed_right else -1]] = end
@@ -160,8 +167,8 @@ def _even_edges(x: Array, bins: int) -> Array:
     return edges
 
 
-def _interval_names(edges: Array, closed_right: bool) -> list[str]:
-    for digits in range(3, 18):
+def _interval_names(edges: Array, closed_right: bool, least: int) -> list[str]:
+    for digits in range(least, 18):
         words = [f"{float(f'{edge:.{digits}g}'):.{max(digits, 9)}g}" for edge in edges]
         if len(set(words)) == len(words):
             break

@@ -63,6 +63,13 @@ def rounded(x: Value, digits: Value = 0) -> Array:
     return np.round(numbers(x), whole(digits, "digits", -30, 30))
 
 
+def significant(x: Value, digits: Value = 6) -> Array:
+    values = numbers(x)
+    power = np.floor(np.log10(np.abs(np.where(values == 0, 1, values))))
+    unit = 10 ** (whole(digits, "digits", 1, 22) - 1 - power)
+    return np.round(values * unit) / unit
+
+
 def _parallel(strict: np.ufunc, lenient: np.ufunc) -> Callable[..., Array]:
     def function(x: Value, *more: Value, na_rm: Value = False) -> Array:
         operands = aligned(*map(numbers, (x, *more)))
@@ -121,8 +128,8 @@ def as_integer(memory: Memory, x: Value) -> Array:
 
 def as_character(x: Value) -> Factor:
     result = as_factor(x)
-    result = result.with_levels(sorted(spell(level) for level in result.levels))
-    return Factor(result.codes, result.levels, text_column="as.character(...)")
+    words = result.with_levels(sorted(spell(level) for level in result.levels))
+    return Factor(words.codes, words.levels, text_column="")
 
 
 def seq(start: Value, to: Value, by: Value = None, length_out: Value = None) -> tuple[float, ...]:
@@ -177,6 +184,9 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "as.factor": factors.factor,
     "droplevels": lambda x: as_factor(x),
     "ordered": factors.ordered,
+    "as.ordered": factors.ordered,
+    "addNA": factors.add_missing_level,
+    "signif": significant,
     "relevel": factors.relevel,
     "interaction": factors.interaction,
     "cut": factors.cut,

@@ -36,6 +36,7 @@ def by_group(formula: str, data: Any, weights: str | None) -> Grouped:
     assign_roles(model, table, [weights] if isinstance(weights, str) else [])
     # The groups travel as one fixed effect: a category for each combination of their values.
     nodes = [as_category(node) for node in model.used_by(model.terms["controls"]).values()]
+    nodes += model.used_by(model.effects.values()).values()
     model.variables |= {node.text: node for node in nodes}
     model.terms["controls"] = []
     model.effects = {"groups": tuple(node.text for node in nodes)} if nodes else {}

@@ -9,12 +9,15 @@ import numpy as np
 from ..errors import listing
 from ..numerics.rows import Array
 from .values import (
+    Basis,
+    Days,
     Factor,
     Logical,
     Misuse,
     Value,
     as_factor,
     is_column,
+    is_missing,
     items,
     number,
     numbers,
@@ -38,7 +41,8 @@ def _arithmetic(function: Callable[..., Array], *operands: Value) -> Array:
 
 
 def _compare(test: Callable[[Array, Array], Array], left: Value, right: Value) -> Logical:
-    if isinstance(left, Factor | str) or isinstance(right, Factor | str):
+    left, right = _read_like(left, right), _read_like(right, left)
+    if isinstance(left, Factor) or isinstance(right, Factor):
         left, right = _comparable(left, right, by_order=test not in (operator.eq, operator.ne))
     a, b = aligned(numbers(left), numbers(right))
     return Logical(np.where(np.isnan(a) | np.isnan(b), np.nan, test(a, b)))
@@ -47,11 +51,9 @@ def _compare(test: Callable[[Array, Array], Array], left: Value, right: Value) -
 def _comparable(left: Value, right: Value, by_order: bool) -> tuple[Array, Array]:
     """Both sides as positions in one list of levels."""
     factors = [side for side in (left, right) if isinstance(side, Factor)]
-    if not factors:
-        return _number_from_text(left), _number_from_text(right)
     if by_order and not factors[0].ordered:
         refuse_numeric_text(factors[0])
-        raise Misuse("These categories have no order. List the ones you mean with %in% c(...).")
+        raise Misuse("These categories have no order. Use %in% c(...) or, for dates, as.Date().")
     sides = [as_factor(side) if is_column(side) else _one_level(side) for side in (left, right)]
     own = [spell(level) for level in factors[0].levels]
     levels = list(dict.fromkeys(own + [spell(level) for side in sides for level in side.levels]))
@@ -68,22 +70,29 @@ def _one_level(constant: Value) -> Factor:
     return Factor(np.array(0 if level == level else -1), [level])
 
 
-def _number_from_text(value: Value) -> Array:
+def _read_like(value: Value, other: Value) -> Value:
+    """A constant in the type of what it is compared with."""
+    if isinstance(other, Days) and isinstance(value, str):
+        return Days.read([value]).reshape(())
+    if isinstance(other, Factor):
+        holds_truths = all(isinstance(level, bool) for level in other.levels)
+        return Logical(value) if holds_truths and isinstance(value, np.ndarray) else value
     if not isinstance(value, str):
-        return numbers(value)
+        return value
     try:
-        return np.array(float(value))
+        return np.array(float({"TRUE": 1, "FALSE": 0}.get(value, value)))
     except ValueError:
-        return as_date(value)
+        raise Misuse(f"{value!r} is text, but it is compared with numbers.") from None
 
 
-def as_date(x: Value) -> Array:
-    if not isinstance(x, str):
-        return numbers(x)
-    try:
-        return np.array(np.datetime64(x, "D").astype(float))
-    except ValueError:
-        raise Misuse(f"{x!r} is neither a number nor a date such as '2020-03-31'.") from None
+def as_date(x: Value) -> Value:
+    if isinstance(x, tuple):
+        return tuple(map(as_date, x))
+    if isinstance(x, str):
+        x = Days.read([x]).reshape(())
+    elif isinstance(x, Factor):
+        x = np.append(Days.read([spell(level) for level in x.levels]), np.nan)[x.codes]
+    return np.asarray(np.floor(numbers(x))).view(Days)
 
 
 def _and(left: Value, right: Value) -> Logical:
@@ -102,12 +111,19 @@ def _or(left: Value, right: Value) -> Logical:
 
 def _among(value: Value, choices: Value) -> Logical:
     """Never missing, as in R: NA is among the choices only if they list NA."""
-    listed, factor = items(choices), as_factor(value)
-    if isinstance(value, Logical):
+    listed = items(choices)
+    if not is_column(value) or isinstance(value, Basis):
+        raise Misuse("%in% needs one column on its left.")
+    if not isinstance(value, Factor):
+        codes = [float(_read_like(item, value)) for item in listed]
+        return Logical(
+            (np.isin(numbers(value), codes) | is_missing(value) & np.isnan(codes).any()) * 1.0
+        )
+    if all(isinstance(level, bool) for level in value.levels):
         listed = tuple(bool(item) if item in (0, 1) else item for item in listed)
-    found = factor.positions(listed) >= 0
+    found = value.positions(listed) >= 0
     if any(item != item for item in listed):
-        found |= factor.codes < 0
+        found |= value.codes < 0
     return Logical(found.astype(float))
 
 

@@ -10,6 +10,8 @@ import pandas as pd
 from ..errors import DataError
 from ..numerics.rows import Array
 from .coding import Column, Layout, code_terms, known_levels
+from .columns import template
+from .evaluate import columns_in
 from .part import Part
 from .sample import Sample, Variables
 from .table import Table
@@ -39,17 +41,21 @@ class Recipe:
     state: State
     layouts: dict[str, Layout]
     columns: dict[str, list[Column]]
+    sources: dict[str, Factor | None]  # the type of each column used
     effect_levels: dict[str, list[Factor]]  # for each effect, its factors, with a row per level
 
     @classmethod
     def of(cls, model: Model, sample: Sample) -> "Recipe":
         values = {key: value for role in ROLES for key, value in sample.roles[role].values.items()}
         layouts = {key: Layout.of(model.variables[key], value) for key, value in values.items()}
+        nodes = model.used_by(term for role in ROLES for term in model.terms[role]).values()
+        names = {name for node in nodes for name in columns_in(node, sample.table)}
+        sources = {name: template(sample.table.column(name)) for name in names}
         levels = {}
         for name, keys in model.effects.items():
             examples = sample.groups(keys).examples()
             levels[name] = [take(sample.roles["other"].values[key], examples) for key in keys]
-        return cls(model, State(sample.state), layouts, code_terms(model, layouts), levels)
+        return cls(model, State(sample.state), layouts, code_terms(model, layouts), sources, levels)
 
     @property
     def learned_terms(self) -> dict[str, Any]:
@@ -61,7 +67,7 @@ class Recipe:
         return Part(self.columns[role], conformed, self.layouts)
 
     def apply(self, data: Any, roles: Sequence[str] = ("treatments", "controls")) -> NewRows:
-        model, sample = self.model, Sample(Table(data), self.state)
+        model, sample = self.model, Sample(Table(data, self.sources), self.state)
         for role in roles:
             sample.add(role, model.used_by(model.terms[role]), group=True)
         sample.add("effects", model.used_by(model.effects.values()))

@@ -71,7 +71,7 @@ class Sample:
             refuse_numeric_text(value)
             example = spell(value.levels[-1]) if value.levels else "yes"
             raise DataError(
-                f"{node.label} must hold numbers, but holds categories ({listing(value.levels, 4)}). "
+                f"{node.label} must hold numbers, not categories ({listing(value.levels, 4)}). "
                 f'For a 0/1 variable, write I({node.text} == "{example}").'
             )
         try:

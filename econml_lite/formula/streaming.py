@@ -107,7 +107,7 @@ class PartitionedPart(Part):
 
 
 def _local_design(request: Request, recipe: Recipe, data: Any) -> Design:
-    sample = request.sample(Table(data), recipe.state) if len(data) else None
+    sample = request.sample(Table(data, recipe.sources), recipe.state) if len(data) else None
     if sample is None or not sample.n_rows:
         raise EmptyPartition
     return assemble(request, sample, recipe)

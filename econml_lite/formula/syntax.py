@@ -35,9 +35,12 @@ _BINDING = {
 }
 _PREFIX_BINDING = {"!": 3, "-": 9, "+": 9}
 _TWO_STAGE = "Instruments go in the third part: outcome ~ treatments | controls | instruments."
+_PYTHON_WORDS = {"and": "&", "or": "|", "in": "%in%"}
 _HABITS = {
-    "~": f"A formula has one '~'. {_TWO_STAGE} Fixed effects are controls: fe(firm).",
+    "~": f"A formula has one '~', and 'not' is '!'. {_TWO_STAGE} "
+    "Fixed effects are controls: fe(firm).",
     "#": "For Stata's a#b write a:b, and for a##b write a*b.",
+    **{word: f"For '{word}', write '{symbol}'." for word, symbol in _PYTHON_WORDS.items()},
     "$": "Write a column's name alone, without 'data$'.",
     "=": f"To compare, write '=='. {_TWO_STAGE}",
     "[": f"Square brackets do not select or group terms. {_TWO_STAGE}",
@@ -175,6 +178,10 @@ class _Parser:
             if symbol in "+-":
                 left = self.sum(left)
                 continue
+            if symbol in COMPARISONS and left.kind == "operator" and left.value in COMPARISONS:
+                raise self.unexpected(
+                    "Tests do not chain. Write a < x & x < b, or between(x, a, b)."
+                )
             self.at += 1
             right = self.expression(_BINDING[symbol] - (symbol == "^"))
             gap = "" if symbol in "*/^:" else " "
@@ -275,8 +282,9 @@ class _Parser:
         )
 
     def unexpected(self, message: str) -> FormulaError:
-        kind, _, start, end = self.next
-        if kind in _HABITS and not (kind in "),~" and message.startswith("A term")):
+        kind, value, start, end = self.next
+        kind = value if kind == "name" else kind
+        if kind in _HABITS and not (kind in (")", ",") and message.startswith("A term")):
             message = _HABITS[kind]
         return error_at(self.source, start, end, message)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from functools import reduce
 from math import comb
 
 import numpy as np
@@ -85,13 +84,17 @@ def assign_roles(
             "Fixed effects are controls, fe(firm), and clusters are an option, cluster='firm'."
         )
     taken = set(reserved) | set(columns_in(outcome, table) if outcome else ())
-    for role, part in zip(ROLES, parts, strict=False):
-        others = {name for other in parts if other is not part for name in _claims(other, table)}
-        effects = (node for node in part.walk() if node.calls("fe"))
-        others |= {name for node in effects for name in columns_in(node, table)}
-        expander = _Expander(model, table, taken | others, role != "instruments")
+    has_dot = any(node.kind == "dot" for part in parts for node in part.walk())
+    claims = [_claims(part, table) if has_dot else set() for part in parts]
+    effects = (node for part in parts for node in part.walk() if node.calls("fe"))
+    taken |= {name for node in effects for name in columns_in(node, table)}
+    for at, (role, part) in enumerate(zip(ROLES, parts, strict=False)):
+        if at and part.text == "0":
+            raise part.error("For none, write 1. To drop the intercept, write y ~ d - 1 | 1.")
+        expander = _Expander(model, table, taken.union(*claims[:at], *claims[at + 1 :]))
         terms = [tuple(f.expr for f in term.factors) for term in expander.expand(part)]
         model.terms[role] = sorted(terms, key=len)
+        model.intercept &= expander.has_intercept or role == "instruments"
     for role in ROLES:
         model.terms[role] = _without_effects(model, role)
     if not absorb:
@@ -100,17 +103,15 @@ def assign_roles(
     return model
 
 
-def _claims(part: Node, table: Table) -> list[str]:
+def _claims(part: Node, table: Table) -> set[str]:
     """The columns that a part keeps from '.' in the other parts.
 
     In `d + d:educ | .`, educ only says where the effect differs, so it stays a control.
     """
-    if part.kind == "sum":
-        added = (arg for sign, arg in zip(part.tags, part.args, strict=True) if sign == "+")
-        return [name for arg in added for name in _claims(arg, table)]
-    if part.kind == "operator" and part.value == ":":
-        return []
-    return columns_in(part, table)
+    scratch = Model("", None, [])
+    terms = _Expander(scratch, table, set(table.names)).expand(part)
+    alone = (scratch.variables[term.factors[0].expr] for term in terms if len(term.factors) == 1)
+    return {name for node in alone for name in columns_in(node, table)}
 
 
 def _without_effects(model: Model, role: str) -> list[Term]:
@@ -149,9 +150,9 @@ def as_category(node: Node) -> Node:
 
 
 class _Expander:
-    def __init__(self, model: Model, table: Table, taken: set[str], sets_intercept: bool):
+    def __init__(self, model: Model, table: Table, taken: set[str]):
         self.model, self.table, self.taken = model, table, taken
-        self.sets_intercept = sets_intercept
+        self.has_intercept = True
 
     def expand(self, node: Node, adding: bool = True) -> OrderedSet:
         if node.kind == "number":
@@ -165,13 +166,16 @@ class _Expander:
             terms = self.expand(node.args[0], adding)
         elif node.calls("flexible"):
             terms = self.flexible(node)
-        elif node.kind == "operator" and not _is_expression(node):
+        elif node.kind == "operator" and not _is_expression(node) and not self.is_ratio(node):
             terms = self.operate(node, adding)
         else:
             terms = OrderedSet([self.variable(node)])
         if len(terms) > MAX_COLUMNS:
             raise too_many(node, "terms")
         return terms
+
+    def is_ratio(self, node: Node) -> bool:
+        return self.model.every_level and node.value in "*/"  # a table of means nests nothing
 
     def variable(self, node: Node) -> Product:
         if node.kind == "name":
@@ -188,8 +192,7 @@ class _Expander:
     def intercept(self, node: Node, adding: bool) -> OrderedSet:
         if float(node.value) not in (0, 1):
             raise node.error("A number is not a term. Wrap arithmetic in I(), as in I(x / 100).")
-        if self.sets_intercept and bool(float(node.value)) != adding:
-            self.model.intercept = False
+        self.has_intercept = bool(float(node.value)) == adding
         return OrderedSet()
 
     def add(self, node: Node, adding: bool) -> OrderedSet:
@@ -213,11 +216,15 @@ class _Expander:
         if symbol == "^":
             return self.power(node)
         left, right = (self.expand(arg) for arg in node.args)
+        if not (left and right) and any(part.kind == "dot" for part in node.walk()):
+            return left | right if symbol in "*/" else OrderedSet()
         if not left or not right:
             raise node.error(f"'{symbol}' joins terms here. Wrap arithmetic in I(), as in I(1/x).")
         if symbol == "%in%":  # in R this is ':' with every variable on the right
-            symbol, right = ":", OrderedSet([reduce(Product.__mul__, right)])
-        if symbol != "/" and len(left) * len(right) > MAX_COLUMNS:
+            symbol, right = ":", _product_of_all(right)
+        if symbol == "/":
+            return left | _ALGEBRA[":"].to_terms(_product_of_all(left), right)
+        if len(left) * len(right) > MAX_COLUMNS:
             raise too_many(node, "terms")
         return _ALGEBRA[symbol].to_terms(left, right)
 
@@ -235,6 +242,8 @@ class _Expander:
                 "For arithmetic, write I((a + b)^0.5)."
             )
         terms = newest = self.expand(node.args[0])
+        if base.kind == "sum" and len(terms) == 1 and not any(n.kind == "dot" for n in base.walk()):
+            raise node.error(f"Here '^' makes interactions. For arithmetic, write I({node.text}).")
         single = sum(len(term.factors) == 1 for term in terms)
         orders = range(2, int(min(order, len(terms))) + 1)
         if any(comb(single, k) > MAX_COLUMNS for k in orders):
@@ -251,11 +260,15 @@ class _Expander:
         """The terms inside, and one more that stands for the products of their columns."""
         inner = [term for arg in node.args for term in self.expand(arg)]
         nested = (part for arg in node.args for part in arg.walk() if part.calls("fe", "flexible"))
-        if not inner or any(node.tags) or any(nested):
+        if not node.args or any(node.tags) or any(nested):
             raise node.error("flexible() takes ordinary terms, as in flexible(poly(x, 3) + educ).")
         terms = dict.fromkeys(tuple(f.expr for f in term.factors) for term in inner)
         self.model.pairs[node.text] = sorted(terms, key=len)
         return OrderedSet([*inner, self.variable(node)])
+
+
+def _product_of_all(terms: OrderedSet) -> OrderedSet:
+    return OrderedSet([Product(factor for term in terms for factor in term.factors)])
 
 
 def _is_expression(node: Node) -> bool:
@@ -264,7 +277,7 @@ def _is_expression(node: Node) -> bool:
         return False
     if node.value == "%in%":
         listed = node.args[1].unbracketed()
-        return listed.calls("c", "seq") or listed.text[0] in '"0123456789'
+        return listed.calls("c", "seq") or listed.text[0] in '"-0123456789'
     return node.value in ("!", "&", "|", "%%", "%/%", *COMPARISONS)
 
 

@@ -30,6 +30,31 @@ class Logical:
     values: Array
 
 
+class Days(np.ndarray):
+    """Dates as days since 1970, as in R, by the local clock. Arithmetic gives plain numbers."""
+
+    @classmethod
+    def of(cls, dates: pd.Series) -> "Days":
+        local = dates.dt.tz_localize(None) if dates.dtype.kind == "M" else dates.map(_wall_clock)
+        stamps = local.to_numpy(dtype="datetime64[us]", na_value=np.datetime64("NaT"))
+        return ((stamps - np.datetime64(0, "us")) / np.timedelta64(1, "D")).view(cls)
+
+    @classmethod
+    def read(cls, texts: Sequence[str]) -> "Days":
+        parsed = pd.to_datetime(pd.Series(texts, dtype=object), format="ISO8601", errors="coerce")
+        if parsed.hasnans:
+            raise Misuse(f"{texts[parsed.isna().argmax()]!r} is not a date such as '2020-03-31'.")
+        return cls.of(parsed)
+
+    def labels(self) -> list[str]:
+        stamps = np.round(np.asarray(self) * 86_400_000).astype("datetime64[ms]")
+        return [text.replace("T", " ") for text in np.datetime_as_string(stamps, "auto").tolist()]
+
+
+def _wall_clock(date: Any) -> Any:
+    return date.replace(tzinfo=None) if getattr(date, "tzinfo", None) else date
+
+
 @dataclass(frozen=True, eq=False)
 class Factor:
     """Positions in `levels`, with -1 for missing. The first level is the base."""
@@ -37,7 +62,7 @@ class Factor:
     codes: Array
     levels: Sequence[Any]
     ordered: bool = False
-    text_column: str | None = None  # set while this is a column of text that no one has vouched for
+    text_column: str | None = None  # set for text; a name, while no one has vouched for the column
     contrasts: Any = None  # a formulaic Contrasts, if the user chose one
 
     def positions(self, levels: Sequence[Any]) -> Array:
@@ -142,7 +167,7 @@ def spell(level: Any) -> str:
 def numbers(value: Value) -> Array:
     """The value for arithmetic. A `c(...)` list becomes 2-D, to tell it from the rows."""
     if isinstance(value, np.ndarray):
-        return value.astype(float, copy=False)
+        return np.asarray(value, dtype=float)
     if isinstance(value, Logical):
         return value.values
     if isinstance(value, tuple) and not any(isinstance(item, str) for item in value):
@@ -209,14 +234,14 @@ def as_factor(value: Value) -> Factor:
         raise Misuse("This needs one column.")
     if isinstance(value, Logical):
         return Factor(np.nan_to_num(values, nan=-1).astype(np.int8), (False, True))
-    groups = Groups.of(values)
-    levels, codes = values[groups.examples()], groups.codes
+    groups = Groups.of(np.asarray(values))
+    levels, codes = np.asarray(values)[groups.examples()], groups.codes
     if not (levels[1:] > levels[:-1]).all() or np.isnan(levels).any():
         order = np.argsort(levels)[: np.count_nonzero(~np.isnan(levels))]
         rank = np.full(len(levels), -1)
         rank[order] = np.arange(len(order))
         levels, codes = levels[order], rank[codes]
-    return Factor(codes, levels.tolist())
+    return Factor(codes, levels.view(Days).labels() if isinstance(value, Days) else levels.tolist())
 
 
 def raw(value: Value) -> Array:
@@ -250,7 +275,7 @@ def take(value: Value, rows: Array) -> Value:
 
 def refuse_numeric_text(factor: Factor) -> None:
     """Numbers that were read as text would silently become one dummy for each value."""
-    if factor.text_column is None:
+    if not factor.text_column:
         return
     sample = factor.levels[:: max(len(factor.levels) // 1000, 1)]
     if 2 * sum(bool(_NUMERAL.fullmatch(level)) for level in sample) <= len(sample):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from ..errors import FormulaError, check_count, suggestion, verb
@@ -75,7 +76,12 @@ def table(
     """
     if digits is not None:
         check_count("digits", digits, 0)
-    columns = [_column(title, fit) for title, fit in _titled(fits, titles)]
+    if not all(isinstance(flag, bool) for flag in (intervals, stars)):
+        raise FormulaError("intervals and stars are True or False.")
+    if not isinstance(labels or {}, Mapping):
+        raise FormulaError("labels is a dict from a name to what to print, such as {'x': 'Age'}.")
+    spellings: dict[frozenset[str], str] = {}
+    columns = [_column(title, fit, spellings) for title, fit in _titled(fits, titles)]
     terms = list(dict.fromkeys(term for column in columns for term in column.tidy.index))
     terms.sort(key=lambda term: term == INTERCEPT)
     facts = list(dict.fromkeys(name for column in columns for name in column.facts))
@@ -85,7 +91,15 @@ def table(
     else:
         facts = _matching("rows", rows, facts)
     shown = _chosen(terms, keep, drop)
-    return side_by_side(columns, shown, facts, labels or {}, digits, intervals, stars)
+    return side_by_side(
+        columns,
+        shown,
+        facts,
+        {k: str(v) for k, v in (labels or {}).items()},
+        digits,
+        intervals,
+        stars,
+    )
 
 
 @verb
@@ -126,8 +140,12 @@ def _titled(
     ]
 
 
-def _column(title: str, fit: Fit) -> Column:
+def _column(title: str, fit: Fit, spellings: dict[frozenset[str], str]) -> Column:
+    """`spellings` lets d:x in one fit share a row with x:d in another."""
     tidy = fit.tidy()
+    shared = [spellings.get(frozenset(name.split(":")), name) for name in tidy.index]
+    spellings |= {frozenset(name.split(":")): name for name in shared}
+    tidy = tidy.set_axis(shared) if len(set(shared)) == len(shared) else tidy
     if fit.weak_instruments:
         tidy["pvalue"] = float("nan")
     facts = {"Outcome": fit.outcome, "Method": fit.method, **fit.statistics()}
@@ -137,16 +155,21 @@ def _column(title: str, fit: Fit) -> Column:
 def _chosen(
     terms: list[str], keep: str | Sequence[str] | None, drop: str | Sequence[str]
 ) -> list[str]:
-    hidden = _matching("drop", drop, terms)
+    hidden = _matching("drop", drop or (), terms)
     kept = terms if keep is None else _matching("keep", keep, terms)
     return [term for term in kept if term not in hidden]
 
 
 def _matching(option: str, patterns: str | Sequence[str], names: list[str]) -> list[str]:
     found = []
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        wild = re.compile(".*".join(map(re.escape, pattern.split("*"))) + r"(\[[^:]*\])?")
-        matches = [pattern] if pattern in names else [n for n in names if wild.fullmatch(n)]
+    bare = [re.sub(r"\[.*?\](?=:|$)", "", name) for name in names]  # educ[cg]:d is also educ:d
+    for pattern in map(str, patterns if isinstance(patterns, list | tuple) else [patterns]):
+        wild = re.compile(".*".join(map(re.escape, pattern.replace(" ", "").split("*"))))
+        fits = [
+            any(wild.fullmatch(s.replace(" ", "")) for s in pair)
+            for pair in zip(names, bare, strict=True)
+        ]
+        matches = [pattern] if pattern in names else list(compress(names, fits))
         if not matches:
             raise FormulaError(
                 f"{option}={pattern!r} matches nothing. {suggestion(pattern, names)}"

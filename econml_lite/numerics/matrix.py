@@ -19,6 +19,7 @@ from .rows import (
     distinct_rows,
     group_sums,
     side_by_side,
+    sums,
     take_rows,
     typical_row,
     weighted,
@@ -152,10 +153,16 @@ class Matrix:
         """The weighted sum of squares of each column about `centre`."""
         mass = self._mass(weights)
         total = np.zeros(self.n_columns)
-        for rows, block in self._blocks(cells=BLOCK_CELLS // 8, least=512):
-            squares = block.copy(order="K") if centre is None else block - centre
-            squares *= squares
-            total += squares.sum(axis=0) if mass is None else mass[rows] @ squares
+        centre = np.zeros(self.n_columns) if centre is None else centre
+        for rows, block in self._blocks(
+            least=16_384 if isinstance(self.rows, np.ndarray) else 2048
+        ):
+            width = max(BLOCK_CELLS // 8 // max(len(block), 1), 1)
+            for start in range(0, self.n_columns, width):  # a few columns stay in the cache
+                some = slice(start, start + width)
+                squares = block[:, some] - centre[some]
+                squares *= squares
+                total[some] += sums(squares, None if mass is None else mass[rows])
         return total
 
     def group_sums(self, values: Array | None, codes: Array, count: int) -> Array:

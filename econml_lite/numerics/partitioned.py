@@ -1,7 +1,7 @@
 """Arrays too long for memory. Work on rows is recorded, and done one partition at a time.
 
 Estimators touch rows in only two ways: row by row, and by summing over rows. A function marked
-`by_row` or `summed` therefore takes these arrays as well as NumPy's, and no estimator is written twice.
+`by_row` or `summed` takes these arrays as well as NumPy's, so no estimator is written twice.
 """
 
 import operator
@@ -18,8 +18,8 @@ from ..errors import DataError
 Function = TypeVar("Function", bound=Callable[..., Any])
 NEEDS_MEMORY = (
     "needs every row in memory at once, and these data are read in partitions. ols with 2SLS, "
-    "post_lasso, and dml with a linear learner work that way, without fe(). For anything else, load "
-    "the data, or a sample, into a frame."
+    "post_lasso, and dml with a linear learner work that way, without fe(). For anything else, "
+    "load the data, or a sample, into a frame."
 )
 
 

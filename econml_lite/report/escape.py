@@ -17,6 +17,9 @@ _LATEX = {
     "−": "$-$",
     "∞": r"$\infty$",
     "∪": r"$\cup$",
+    "≠": r"$\ne$",
+    "≈": r"$\approx$",
+    "√": r"$\surd$",
     "≤": r"$\le$",
     "≥": r"$\ge$",
 }
@@ -34,6 +37,8 @@ def latex(text: str) -> str:
 
 def _greek(letter: str) -> str:
     """pdflatex reads accented Latin letters, but needs a command for each Greek one."""
+    if unicodedata.name(letter, "").startswith("GREEK"):
+        letter = unicodedata.normalize("NFKD", letter)[0]  # those commands take no accents
     name = re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(letter, ""))
     if not name or letter in _LATIN_LOOKALIKES:
         return _LATIN_LOOKALIKES.get(letter, letter)
