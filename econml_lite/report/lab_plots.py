@@ -55,6 +55,7 @@ def _against_normal(ax: Axes, values: np.ndarray, reach: float, shade: str) -> N
     grid = np.linspace(-5, 5, 200)
     ax.plot(grid, np.exp(-(grid**2) / 2) / np.sqrt(2 * np.pi), color="0.3", lw=1.3, label="N(0, 1)")
     ax.set(xlim=(-reach, reach), ylim=(0, max(0.55, 1.1 * heights.max())), yticks=[])
+    ax.locator_params(axis="x", nbins=6, integer=True)
     ax.spines["left"].set_visible(False)
 
 

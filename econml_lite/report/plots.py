@@ -11,6 +11,7 @@ from .style import GREY, canvas, colour, legend, literal
 
 MAX_POINTS = 2000
 BINS = 40
+TAIL = 0.005
 
 
 def coefficients(fits: Mapping[str, pd.DataFrame], outcome: str, ax: Axes | None = None) -> Axes:
@@ -39,9 +40,12 @@ def coefficients(fits: Mapping[str, pd.DataFrame], outcome: str, ax: Axes | None
 def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray, mass: np.ndarray) -> np.ndarray:
     """Draw the points, or bin means when there are many, and return the ends of their range."""
     if len(x) > MAX_POINTS:
-        bins = np.argsort(np.argsort(x)) * BINS // len(x)
+        # Equal values share a bin, or the order of the rows would show as a pattern.
+        _, value, counts = np.unique(x, return_inverse=True, return_counts=True)
+        middle_rank = counts.cumsum() - counts / 2
+        bins = np.unique(middle_rank * BINS // len(x), return_inverse=True)[1][value]
         x, y = (np.bincount(bins, mass * v) / np.bincount(bins, mass) for v in (x, y))
-        ax.scatter(x, y, s=22, color=colour(0), label=f"means of {BINS} equal bins")
+        ax.scatter(x, y, s=22, color=colour(0), label=f"means of {len(x)} bins")
     else:
         ax.scatter(x, y, s=16, color=colour(0), alpha=0.7 if len(x) < 300 else 0.3, lw=0)
     return np.array([x.min(), x.max()])
@@ -51,7 +55,7 @@ def residuals(
     x: pd.Series, y: pd.Series, weights: np.ndarray | None, title: str, ax: Axes | None = None
 ) -> Axes:
     """One residual against another, with the fitted line."""
-    ax = canvas(ax, f"{x.name}, given the controls", f"{y.name}, given the controls", title)
+    ax = canvas(ax, f"Residual of {x.name}", f"Residual of {y.name}", title)
     across, up = x.to_numpy(), y.to_numpy()
     mass = np.ones(len(x)) if weights is None else weights
     slope = (mass * across) @ up / ((mass * across) @ across)
@@ -95,7 +99,8 @@ def overlap(
         ax.stairs(counts / len(values), edges, color=colour(at), label=literal(group))
     ax.axvline(clip, color=GREY, linestyle=":", label="clipping bounds")
     ax.axvline(1 - clip, color=GREY, linestyle=":")
-    legend(ax)
+    ax.set_ylim(0, 1.15 * ax.get_ylim()[1])
+    legend(ax, loc="upper center", ncols=3)
     return ax
 
 
@@ -122,6 +127,13 @@ def densities(curves: pd.DataFrame, ax: Axes | None = None) -> Axes:
     for at, group in enumerate(curves):
         ax.plot(curves.index, curves[group], color=colour(at), label=literal(group))
         ax.fill_between(curves.index, curves[group], color=colour(at), alpha=0.12)
+    # A few outliers should not squeeze everyone else into a spike.
+    below = (curves.cumsum() / curves.sum()).to_numpy()
+    low, high = curves.index[
+        [(below.max(axis=1) > TAIL).argmax(), (below.min(axis=1) > 1 - TAIL).argmax()]
+    ]
+    if high > low:
+        ax.set_xlim(low - 0.15 * (high - low), high + 0.15 * (high - low))
     ax.set_ylim(bottom=0)
     if curves.shape[1] > 1:
         legend(ax)
