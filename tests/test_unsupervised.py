@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 import econml_lite as el
-from econml_lite.formula.unsupervised import learned_terms
 
 THEMES = [
     ["loan", "bank", "credit", "mortgage", "deposit", "lender"],
@@ -36,7 +35,7 @@ def columns(term, data):
 
 
 def learned(term, data):
-    return learned_terms(el.design(f"y ~ d | {term}", data).recipe.state)[term]
+    return el.design(f"y ~ d | {term}", data).learned_terms[term]
 
 
 @pytest.mark.parametrize("scale", [True, False])
@@ -115,6 +114,7 @@ def test_new_rows_replay_what_was_learned(data, term):
     fit = pickle.loads(pickle.dumps(el.ols(f"y ~ d | {term}", data)))
     fitted = data.y - fit.residuals
 
+    assert repr(fit.learned_terms[term]) == repr(learned(term, data))
     np.testing.assert_allclose(fit.predict(data.iloc[:100]), fitted[:100])
     np.testing.assert_allclose(fit.predict(data.iloc[[7]]), fitted[[7]])
     assert fit.predict(data.iloc[[7]].assign(a=np.nan, text=None)).isna().all()
@@ -133,7 +133,7 @@ def test_the_type_of_the_text_column_does_not_matter(data):
 @every_term
 def test_the_terms_reach_learners(data, term):
     rule = el.learn(f"y ~ d + {term}", data, "tree")
-    assert list(learned_terms(rule.recipe.state)) == [term.replace("=", " = ")]
+    assert list(rule.learned_terms) == [term.replace("=", " = ")]
     assert rule.predict(data.iloc[[7]]).iloc[0] == rule.predict(data).iloc[7]
 
 

@@ -18,8 +18,11 @@ def coefficients(fits: Mapping[str, pd.DataFrame], outcome: str, ax: Axes | None
     """Estimates with their intervals, from one tidy frame for each fit."""
     terms = list(dict.fromkeys(term for tidy in fits.values() for term in tidy.index))
     height = 1.4 + 0.3 * min(sum(len(tidy) for tidy in fits.values()), 60)
-    ax = canvas(ax, f"{outcome}: estimate and 95% interval", size=(6.4, height))
     by_fit = len(terms) == 1 and len(fits) > 1  # one treatment: give each fit its own row
+    # Row names and the legend get room of their own, so that long ones do not squeeze the plot.
+    letters = max(map(len, fits)) + (0 if by_fit else max(map(len, terms), default=0))
+    width = float(np.clip(4.6 + 0.08 * letters, 6.4, 14))
+    ax = canvas(ax, f"{outcome}: estimate and 95% interval", size=(width, height))
     for at, (title, tidy) in enumerate(fits.items()):
         rows = np.array([terms.index(term) for term in tidy.index], dtype=float)
         rows += at if by_fit else 0.7 * (at - (len(fits) - 1) / 2) / len(fits)
