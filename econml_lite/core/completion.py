@@ -1,0 +1,55 @@
+"""Matrix completion with a nuclear-norm penalty (Athey, Bayati, Doudchenko, Imbens, Khosravi).
+
+The objective is the mean squared error over observed cells plus `penalty` times the sum of the
+latent matrix's singular values: the Lasso, for rank. Slopes and effects are not penalised.
+"""
+
+import numpy as np
+
+from ..numerics.low_rank import LowRankFit, LowRankProblem, shrink_by
+
+FOLDS = 5
+ENOUGH_CELLS = 2000  # a large panel needs fewer folds to rank the penalties
+GRID = 0.6 ** np.arange(24)  # shares of the penalty that leaves nothing, down to 1e-5
+
+
+def complete(
+    y: np.ndarray, x: np.ndarray, observed: np.ndarray, penalty: float, tolerance: float = 1e-7
+) -> LowRankFit:
+    rule = shrink_by(penalty * observed.sum() / 2)
+    return LowRankProblem(y, x, observed).solve(rule, tolerance=tolerance).checked()
+
+
+def cross_validate(
+    y: np.ndarray, x: np.ndarray, observed: np.ndarray, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Falling penalties and their held-out mean squared errors, until the error turns up."""
+    largest = 2 * LowRankProblem(y, x, observed).largest_singular_value() / observed.sum()
+    tests = _held_out_cells(observed, seed)
+    problems = [LowRankProblem(y, x, observed & ~test) for test in tests]
+    fits: list[LowRankFit | None] = [None] * len(tests)
+    errors: list[float] = []
+    for penalty in largest * GRID:
+        squares = []
+        for k, (problem, test) in enumerate(zip(problems, tests, strict=True)):
+            rule = shrink_by(penalty * (observed.sum() - test.sum()) / 2)
+            fits[k] = fit = problem.solve(rule, fits[k], tolerance=3e-3)
+            squares.append((y - fit.fitted)[test] ** 2)
+        errors.append(np.concatenate(squares).mean())
+        # A flat stretch at a low rank may only be the wait for a much weaker factor.
+        if errors[-1] > (0.99 if fit.rank > min(y.shape) / 3 else 1.05) * min(
+            errors[:-1], default=np.inf
+        ):
+            break
+    return largest * GRID[: len(errors)], np.array(errors)
+
+
+def _held_out_cells(observed: np.ndarray, seed: int) -> list[np.ndarray]:
+    """Random folds of cells. Each unit and period keeps a cell to learn its effect from."""
+    rng = np.random.default_rng(seed)
+    fold = rng.permutation(observed.size).reshape(observed.shape) % FOLDS
+    tests = []
+    for k in range(min(FOLDS, int(np.ceil(ENOUGH_CELLS * FOLDS / observed.sum())))):
+        train = observed & (fold != k)
+        tests.append(observed & ~train & train.any(axis=1)[:, None] & train.any(axis=0))
+    return tests

@@ -1,0 +1,150 @@
+"""Least squares for y = x'b + unit effect + period effect + a low-rank matrix.
+
+Given b and a value for every empty cell, the effects are row and column means, and the
+low-rank part comes from one singular value decomposition. So only b and the empty cells are
+searched over. Matrix completion shrinks the singular values; a factor model keeps the largest.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import DataError
+from .descent import Trial, descend
+
+# From singular values, largest first, to the share of each that is kept and the penalty paid.
+Rule = Callable[[np.ndarray], tuple[np.ndarray, float]]
+
+
+def shrink_by(threshold: float) -> Rule:
+    """The rule that minimises |residual|^2 / 2 + threshold * nuclear norm."""
+
+    def rule(values: np.ndarray) -> tuple[np.ndarray, float]:
+        kept = np.maximum(values - threshold, 0.0)
+        return kept / np.where(kept > 0, values, 1.0), threshold * kept.sum()
+
+    return rule
+
+
+def keep_largest(rank: int) -> Rule:
+    """The rule that minimises |residual|^2 at a given rank: principal components."""
+    return lambda values: (1.0 * (np.arange(len(values)) < rank), 0.0)
+
+
+def demean(panels: np.ndarray) -> np.ndarray:
+    """Remove unit and period means from a full panel, or from a stack of them."""
+    units, periods = panels.shape[-2:]
+    panels = panels - (panels @ np.full(periods, 1 / periods))[..., None]
+    panels -= (np.full(units, 1 / units) @ panels)[..., None, :]
+    return panels
+
+
+def remove_effects(panels: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """Subtract, from every cell, the unit and period effects fitted to the observed cells."""
+    if observed.all():
+        return demean(panels)
+    if observed.shape[0] < observed.shape[1]:
+        return remove_effects(panels.mT, observed.T).mT
+    seen = observed.astype(float)
+    share = seen / np.maximum(seen.sum(axis=1), 1)[:, None]
+    panels = panels - (panels * share).sum(axis=-1, keepdims=True)
+    # With the unit effects substituted out, the period effects solve a small system.
+    system = np.diag(seen.sum(axis=0)) - share.T @ seen
+    effects = (panels * seen).sum(axis=-2) @ np.linalg.pinv(system, 1e-11, hermitian=True)
+    return panels - effects[..., None, :] + (effects @ share.T)[..., None]
+
+
+def low_rank_part(matrix: np.ndarray, rule: Rule) -> tuple[np.ndarray, int, float]:
+    """Apply a rule to the singular values. Returns the matrix, its rank and the penalty."""
+    if matrix.shape[0] < matrix.shape[1]:
+        part, rank, penalty = low_rank_part(matrix.T, rule)
+        return part.T, rank, penalty
+    # Several times faster than an SVD, and as accurate for the large values that are kept.
+    squares, vectors = np.linalg.eigh(matrix.T @ matrix)
+    shares, penalty = rule(np.sqrt(np.abs(squares[::-1])))
+    rank = int(np.count_nonzero(shares))
+    top = np.ascontiguousarray(vectors[:, ::-1][:, :rank])
+    return (matrix @ top * shares[:rank]) @ top.T, rank, penalty
+
+
+def largest_singular_value(matrix: np.ndarray) -> float:
+    tall = matrix.T if matrix.shape[0] < matrix.shape[1] else matrix
+    return float(np.sqrt(np.linalg.eigvalsh(tall.T @ tall)[-1]))
+
+
+def principal_components(matrix: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """Loadings, and factors with mean square one whose largest entry is positive."""
+    factors = np.linalg.svd(matrix, full_matrices=False)[2][:rank].T * np.sqrt(matrix.shape[1])
+    factors *= np.sign(factors[np.abs(factors).argmax(axis=0), np.arange(rank)])
+    return matrix @ factors / matrix.shape[1], factors
+
+
+class LowRankFit(NamedTuple):
+    slopes: np.ndarray
+    fitted: np.ndarray  # in every cell, observed or not
+    low_rank: np.ndarray
+    rank: int
+    objective: float  # half the sum of squared residuals, plus the penalty
+    converged: bool
+
+    def checked(self) -> "LowRankFit":
+        if not self.converged:
+            raise DataError(
+                "The low-rank fit did not converge: the observed cells say too little about "
+                "it. Use fewer factors or a larger penalty, or drop units with few periods."
+            )
+        return self
+
+
+class LowRankProblem:
+    """A panel `y`, a stack `x` of regressor panels, and the cells to learn from."""
+
+    def __init__(self, y: np.ndarray, x: np.ndarray, observed: np.ndarray) -> None:
+        within = remove_effects(np.concatenate([y[None], x]), observed)
+        self.y, self.x, self.effects = within[0] * observed, within[1:], y - within[0]
+        self.empty = np.flatnonzero(~observed)
+        # In an orthonormal basis, slopes and empty cells are on one scale for the search.
+        basis, self.triangle = np.linalg.qr((self.x * observed).reshape(len(x), y.size).T)
+        self.basis = np.ascontiguousarray(basis.T)
+        self.rounding = 1e-13 * np.linalg.norm(y[observed])
+
+    def largest_singular_value(self) -> float:
+        """Of the two-way fixed effects residuals: the threshold that leaves no low-rank part."""
+        explained = (self.basis @ self.y.ravel() @ self.basis).reshape(self.y.shape)
+        return largest_singular_value(self.y - explained)
+
+    def solve(
+        self, rule: Rule, start: LowRankFit | None = None, tolerance: float = 1e-7
+    ) -> LowRankFit:
+        """Search until the gradient is `tolerance` times the size of the residuals."""
+        count = len(self.x)
+
+        def evaluate(point: np.ndarray) -> Trial:
+            filled = self.y.ravel() - point[:count] @ self.basis
+            filled[self.empty] = point[count:]
+            filled = filled.reshape(self.y.shape)
+            residual = demean(filled)
+            part, rank, penalty = low_rank_part(residual, rule)
+            residual -= part
+            flat = residual.ravel()
+            gradient = np.concatenate([-(self.basis @ flat), flat[self.empty]])
+            squares = flat @ flat
+            done = np.sqrt(gradient @ gradient) <= tolerance * np.sqrt(squares) + self.rounding
+            return Trial(squares / 2 + penalty, gradient, done, (filled - residual, part, rank))
+
+        point, trial = descend(evaluate, self._point(start))
+        rest, part, rank = trial.details
+        slopes = np.linalg.solve(self.triangle, point[:count]) if count else np.zeros(0)
+        fitted = self._linear_part(slopes) + rest
+        return LowRankFit(slopes, fitted, part, rank, trial.objective, trial.done)
+
+    def _linear_part(self, slopes: np.ndarray) -> np.ndarray:
+        return self.effects + self.x.transpose(1, 2, 0) @ slopes
+
+    def _point(self, fit: LowRankFit | None) -> np.ndarray:
+        """Where the search starts: at an earlier fit, or at two-way fixed effects."""
+        if fit is None:
+            return np.append(self.basis @ self.y.ravel(), np.zeros(len(self.empty)))
+        rest = fit.fitted - self._linear_part(fit.slopes)
+        return np.append(self.triangle @ fit.slopes, rest.ravel()[self.empty])
