@@ -103,7 +103,7 @@ def test_the_factor_model_matches_bais_iteration(missing):
     y, x, observed = factor_panel(4, missing=missing)
     slopes, _ = alternate(y, x, observed, lambda values: values * (np.arange(14) < 2))
 
-    assert fit_factors(y, x, observed, rank=2)[0].slopes == pytest.approx(slopes, abs=1e-5)
+    assert fit_factors(y, x, observed, rank=2).slopes == pytest.approx(slopes, abs=1e-5)
 
 
 def quantile_panel(tau):

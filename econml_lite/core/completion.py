@@ -20,6 +20,18 @@ def complete(
     return LowRankProblem(y, x, observed).solve(rule, tolerance=tolerance).checked()
 
 
+def linked(observed: np.ndarray) -> np.ndarray:
+    """The cells that can be predicted: a chain of observed cells joins their unit and period."""
+    if observed.all(axis=1).any():
+        return np.broadcast_to(np.any(observed, axis=1, keepdims=True), observed.shape)
+    from scipy.sparse import coo_array, csgraph
+
+    (i, t), units, size = np.nonzero(observed), len(observed), sum(observed.shape)
+    graph = coo_array((np.ones(len(i)), (i, units + t)), shape=(size, size))
+    island = csgraph.connected_components(graph, directed=False)[1]
+    return island[:units, None] == island[units:]
+
+
 def cross_validate(
     y: np.ndarray, x: np.ndarray, observed: np.ndarray, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -35,7 +47,7 @@ def cross_validate(
             rule = shrink_by(penalty * (observed.sum() - test.sum()) / 2)
             fits[k] = fit = problem.solve(rule, fits[k], tolerance=3e-3)
             squares.append((y - fit.fitted)[test] ** 2)
-        errors.append(np.concatenate(squares).mean())
+        errors.append(np.concatenate(squares).sum() / max(sum(map(len, squares)), 1))
         # A flat stretch at a low rank may only be the wait for a much weaker factor.
         if errors[-1] > (0.99 if fit.rank > min(y.shape) / 3 else 1.05) * min(
             errors[:-1], default=np.inf
@@ -45,11 +57,11 @@ def cross_validate(
 
 
 def _held_out_cells(observed: np.ndarray, seed: int) -> list[np.ndarray]:
-    """Random folds of cells. Each unit and period keeps a cell to learn its effect from."""
+    """Random folds of cells. A cell stays in if the rest could not predict it."""
     rng = np.random.default_rng(seed)
     fold = rng.permutation(observed.size).reshape(observed.shape) % FOLDS
     tests = []
     for k in range(min(FOLDS, int(np.ceil(ENOUGH_CELLS * FOLDS / observed.sum())))):
         train = observed & (fold != k)
-        tests.append(observed & ~train & train.any(axis=1)[:, None] & train.any(axis=0))
+        tests.append(observed & ~train & linked(train))
     return tests

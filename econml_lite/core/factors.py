@@ -13,10 +13,8 @@ def most_factors(observed: np.ndarray) -> int:
     return int(min(8, typical // 3))
 
 
-def fit_factors(
-    y: np.ndarray, x: np.ndarray, observed: np.ndarray, rank: int | None
-) -> tuple[LowRankFit, np.ndarray]:
-    """The fit, and the information criterion at each rank if `rank` had to be chosen.
+def fit_factors(y: np.ndarray, x: np.ndarray, observed: np.ndarray, rank: int | None) -> LowRankFit:
+    """The fit at a given rank or, if that is None, at the best by an information criterion.
 
     The sum of squares has local minima, so the search starts from a convex problem whose answer
     is already consistent: the nuclear-norm estimate (Moon and Weidner).
@@ -25,13 +23,13 @@ def fit_factors(
     largest = problem.largest_singular_value()
     pilot = problem.solve(shrink_by(0.05 * largest), tolerance=3e-2)
     if rank is not None:
-        return problem.solve(keep_largest(rank), pilot).checked(), np.zeros(0)
+        return problem.solve(keep_largest(rank), pilot).checked()
     ranks = range(most_factors(observed) + 1)
     fits = [problem.solve(keep_largest(r), pilot, tolerance=3e-3) for r in ranks]
     squares = np.maximum([2 * fit.objective for fit in fits], (1e-7 * largest) ** 2 + 1e-300)
     criterion = np.log(squares / observed.sum()) + [chance_improvement(observed, r) for r in ranks]
     best = int(criterion.argmin())
-    return problem.solve(keep_largest(best), fits[best]).checked(), criterion
+    return problem.solve(keep_largest(best), fits[best]).checked()
 
 
 def chance_improvement(observed: np.ndarray, rank: int) -> float:

@@ -28,13 +28,22 @@ def average_effect(gaps: np.ndarray, adoption: np.ndarray) -> np.ndarray:
     return known_mean(gaps[..., treated_cells(adoption, gaps.shape[-1])], axis=-1)
 
 
+def by_event_time(values: np.ndarray, dates: np.ndarray) -> np.ndarray:
+    """For a stack of treated units' rows, the mean once their adoption dates are lined up."""
+    stack, units, periods = values.shape
+    aligned = np.full((stack, units, periods + np.ptp(dates)), np.nan)
+    columns = np.arange(periods) + (dates.max() - dates)[:, None]
+    aligned[:, np.arange(units)[:, None], columns] = values
+    return known_mean(aligned, axis=1)
+
+
 def placebo_gaps(
     estimator: Estimator, adoption: np.ndarray, periods: int, draws: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Drop the treated units and give their adoption dates to never-treated ones.
 
     With one treated unit, each of the others takes its turn, up to `draws` of them.
-    Returns each placebo's average effect, and its mean gap in each period.
+    Returns each placebo's average effect, and its gaps by event time.
     """
     rng = np.random.default_rng(seed)
     never, dates = np.flatnonzero(adoption == periods), adoption[adoption < periods]
@@ -49,7 +58,7 @@ def placebo_gaps(
     for first in range(0, len(orders), batch):
         gaps = estimator(orders[first : first + batch], pretend)[:, : len(dates)]
         effects.append(average_effect(gaps, dates))
-        paths.append(known_mean(gaps, axis=1))
+        paths.append(by_event_time(gaps, dates))
     return np.concatenate(effects), np.concatenate(paths)
 
 

@@ -105,8 +105,13 @@ class LowRankProblem:
         self.y, self.x, self.effects = within[0] * observed, within[1:], y - within[0]
         self.empty = np.flatnonzero(~observed)
         # In an orthonormal basis, slopes and empty cells are on one scale for the search.
-        basis, self.triangle = np.linalg.qr((self.x * observed).reshape(len(x), y.size).T)
-        self.basis = np.ascontiguousarray(basis.T)
+        flat = (self.x * observed).reshape(len(x), y.size)
+        lengths = np.linalg.norm(x, axis=(1, 2))[:, None] + 1e-300
+        basis, values, turn = np.linalg.svd((flat / lengths).T, full_matrices=False)
+        varies = values > 1e-9  # a regressor may be redundant in these cells alone
+        self.basis = np.ascontiguousarray(basis.T[varies])
+        self.to_slopes = turn[varies].T / values[varies] / lengths
+        self.from_slopes = self.basis @ flat.T
         self.rounding = 1e-13 * np.linalg.norm(y[observed])
 
     def largest_singular_value(self) -> float:
@@ -118,7 +123,7 @@ class LowRankProblem:
         self, rule: Rule, start: LowRankFit | None = None, tolerance: float = 1e-7
     ) -> LowRankFit:
         """Search until the gradient is `tolerance` times the size of the residuals."""
-        count = len(self.x)
+        count = len(self.basis)
 
         def evaluate(point: np.ndarray) -> Trial:
             filled = self.y.ravel() - point[:count] @ self.basis
@@ -135,7 +140,7 @@ class LowRankProblem:
 
         point, trial = descend(evaluate, self._point(start))
         rest, part, rank = trial.details
-        slopes = np.linalg.solve(self.triangle, point[:count]) if count else np.zeros(0)
+        slopes = self.to_slopes @ point[:count]
         fitted = self._linear_part(slopes) + rest
         return LowRankFit(slopes, fitted, part, rank, trial.objective, trial.done)
 
@@ -147,4 +152,4 @@ class LowRankProblem:
         if fit is None:
             return np.append(self.basis @ self.y.ravel(), np.zeros(len(self.empty)))
         rest = fit.fitted - self._linear_part(fit.slopes)
-        return np.append(self.triangle @ fit.slopes, rest.ravel()[self.empty])
+        return np.append(self.from_slopes @ fit.slopes, rest.ravel()[self.empty])

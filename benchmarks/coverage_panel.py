@@ -1,0 +1,50 @@
+"""Coverage of the panel methods' intervals. The true effect is 1 throughout."""
+
+import numpy as np
+
+import econml_lite as el
+
+from .coverage import covers
+from .panel_data import adoption_panel, confounded_trends, factor_panel, noise
+
+PANEL = {"unit": "unit", "time": "time"}
+COUNTERFACTUALS = ("did", "synthetic_control", "synthetic_did", "matrix_completion")
+
+
+def each(methods, formula, data):
+    return {method: covers(el.fit(formula, data, method, **PANEL), 1) for method in methods}
+
+
+def staggered(rng, units, treated):
+    data = adoption_panel(rng, units, 8, rng.integers(2, 7, treated), persistence=0.5)
+    fit = el.did("y ~ d", data, **PANEL)
+    study = fit.event_study.dropna()
+    truth = 1.0 * (study.index >= 0)
+    band = ((study.band_low <= truth) & (truth <= study.band_high)).all()
+    return {"did": covers(fit, 1), "did, uniform band": band}
+
+
+def factors(rng, persistence):
+    errors = noise(rng, 100, 30, persistence) * rng.uniform(0.5, 1.5, (100, 1))
+    data = factor_panel(rng, 100, 30, errors=errors)
+    two_way = el.ols("y ~ d | x0 + fe(unit) + fe(time)", data, cluster="unit")
+    return each(["interactive_effects"], "y ~ d | x0", data) | {"two-way ols": covers(two_way, 1)}
+
+
+STUDIES = {
+    "Panel: 150 of 300 units adopt at 5 dates": lambda rng: staggered(rng, 300, 150),
+    "Panel: 8 of 50 units adopt at 5 dates": lambda rng: staggered(rng, 50, 8),
+    "Panel: 500 units, trends confounded by a control": lambda rng: each(
+        ["did"], "y ~ d | x", confounded_trends(rng, 500)
+    ),
+    "Panel: 1 of 30 units treated, 2 factors": lambda rng: each(
+        COUNTERFACTUALS, "y ~ d", adoption_panel(rng, 30, 20, [15], 2, 0.5)
+    ),
+    "Panel: 21 of 41 units treated, 2 factors": lambda rng: each(
+        [*COUNTERFACTUALS, "interactive_effects"],
+        "y ~ d",
+        adoption_panel(rng, 41, 16, np.repeat([8, 12], [10, 11]), 2, 0.5),
+    ),
+    "Panel: 100 x 30, factors move the treatment": lambda rng: factors(rng, 0),
+    "Panel: the same with AR(1) errors": lambda rng: factors(rng, 0.5),
+}

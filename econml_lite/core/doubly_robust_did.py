@@ -1,0 +1,95 @@
+"""Difference-in-differences with controls: DML's score for the ATT, on the outcome's change."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, listing, plural
+from ..numerics.rows import Array, Groups
+from . import learners, scores
+from .cross_fitting import CrossFitter, Nuisance
+from .features import Features
+from .folds import Split, given_split, random_split
+from .group_time import Comparison
+from .panel import Panel
+from .repeats import Recorder
+from .workers import Workers
+
+FEWEST_FOR_PROPENSITY = 10  # treated units, or clusters of them
+
+
+@dataclass(eq=False)
+class DoublyRobust:
+    """Turns a cohort's comparisons into signals. Controls are dated just before adoption."""
+
+    panel: Panel
+    clusters: list[Groups]  # of units
+    learner: Any
+    folds: int | str
+    clip: float
+    seed: int
+    workers: Workers
+    clipped: set[int] = field(default_factory=set)  # units
+    small: set[int] = field(default_factory=set)  # cohorts that got no propensity model
+
+    def __call__(self, cells: Comparison) -> Array:
+        taking_part = cells.treated | cells.untreated
+        samples: dict[bytes, list[int]] = {}  # periods with the same units share their fits
+        for t in np.flatnonzero(cells.change.any(axis=1) & taking_part.any(axis=1)).tolist():
+            samples.setdefault(taking_part[t].tobytes(), []).append(t)
+        signal = np.zeros(cells.change.shape)
+        for periods in samples.values():
+            units = np.flatnonzero(taking_part[periods[0]])
+            block, d = np.ix_(np.array(periods), units), 1.0 * cells.treated[periods[0], units]
+            try:
+                signal[block] = self._signals(cells.change[block], d, units, cells.start)
+            except DataError as error:
+                cohort = self.panel.periods[cells.start]
+                raise DataError(f"For the units that adopt in {cohort}: {error}") from None
+        return signal
+
+    def facts(self) -> dict[str, object]:
+        return {"Learner": learners.label(self.learner), "Folds": self.folds}
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self.clipped:
+            units = plural(len(self.clipped), "unit")
+            notes.append(f"Propensities clipped to [{self.clip:g}, {1 - self.clip:g}] for {units}.")
+        if self.small:
+            notes.append(
+                f"Fewer than {FEWEST_FOR_PROPENSITY} clusters adopt in "
+                f"{listing(list(self.panel.periods[sorted(self.small)]))}, so there the controls "
+                "adjust the trend, but there is no propensity model."
+            )
+        return notes
+
+    def _signals(self, changes: Array, d: Array, units: Array, start: int) -> list[Array]:
+        design, rows = self.panel.design, self.panel.row[units, start - 1]
+        controls = Features([replace(design.x, variables=design.x.variables.take(rows))])
+        clusters = [Groups.of(groups.codes[units]) for groups in self.clusters]
+        chosen = learners.by_role(self.learner, len(rows), len(design.x))
+        split = self._split(rows, d, clusters)
+        fitter = CrossFitter(controls, chosen, split, self.seed, self.workers, None, clusters)
+        learn, untreated = Recorder(fitter, self.clip), d == 0
+        trends = learn(*(Nuisance("the untreated trend", dy, among=untreated) for dy in changes))
+        sizes = [len(np.unique(groups.codes[d == 1])) for groups in clusters]
+        if min(sizes, default=d.sum()) < FEWEST_FOR_PROPENSITY:
+            self.small.add(start)
+            propensity = np.full(len(d), d.mean())
+        else:
+            (propensity,) = learn(Nuisance("adoption", d, "treatment", kind="propensity"))
+            self.clipped.update(units[propensity != learn.learned[-1].predictions].tolist())
+        return [_att(dy, d, trend, propensity) for dy, trend in zip(changes, trends, strict=True)]
+
+    def _split(self, rows: Array, d: Array, clusters: list[Groups]) -> Split:
+        if isinstance(self.folds, str):
+            return given_split(self.folds, self.panel.design.extra["folds 0"].codes[rows], clusters)
+        return random_split(self.folds, d.astype(int), clusters, np.random.default_rng(self.seed))
+
+
+def _att(change: Array, d: Array, trend: Array, propensity: Array) -> Array:
+    """The score does not use the treated units' own trend, so that one is never learned."""
+    data = scores.Observed(change, d[:, None], None, None, "change", ["adoption"], [], True)
+    return scores.att(data, lambda *nuisances: [trend, trend, propensity])[0].outcome

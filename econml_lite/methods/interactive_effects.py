@@ -1,0 +1,178 @@
+"""Regression with interactive fixed effects."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ..core.factors import fit_factors, most_factors, partial_out_factors
+from ..core.final_stage import Score, solve
+from ..core.panel import Panel, build_panel, within_variables
+from ..core.variance import Variance
+from ..errors import DataError, check_count, listing, plural, verb
+from ..numerics.least_squares import LeastSquares
+from ..numerics.low_rank import principal_components
+from ..numerics.matrix import Matrix
+from ..numerics.rows import Array, Groups
+from ..results import Fit, from_design
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FactorFit(Fit):
+    panel: Panel
+    components: tuple[Array, Array]  # loadings and factors
+    slopes: pd.Series  # of the treatments and the controls
+
+    @property
+    def rank(self) -> int:
+        """The number of factors, beside the unit and period effects."""
+        return self.components[1].shape[1]
+
+    def _frame(self, values: Array, index: pd.Index) -> pd.DataFrame:
+        return pd.DataFrame(values, index, [f"factor {j + 1}" for j in range(self.rank)], copy=True)
+
+    @property
+    def loadings(self) -> pd.DataFrame:
+        """How strongly each unit responds to each factor, in the outcome's units."""
+        return self._frame(self.components[0], self.panel.units)
+
+    @property
+    def factors(self) -> pd.DataFrame:
+        """The common shocks, uncorrelated and of variance one, strongest first."""
+        return self._frame(self.components[1], self.panel.periods)
+
+    def _plots(self) -> dict[str, Callable[["Axes | None"], "Axes"]]:
+        from ..report import panel_plots
+
+        kinds = super()._plots()
+        if self.rank:
+            kinds["factors"] = lambda ax: panel_plots.factors(self.factors, ax)
+        return kinds
+
+
+@verb
+def interactive_effects(
+    formula: str,
+    data: Any,
+    *,
+    unit: str,
+    time: str,
+    factors: int | None = None,
+    cluster: str | Sequence[str] | None = None,
+) -> FactorFit:
+    """Estimate slopes when common shocks hit units unequally, and move the treatment too.
+
+    Two-way fixed effects assume that a shock hits every unit alike. Here each unit has its own
+    loading on each of a few unobserved factors, beside the unit and period effects. It needs
+    many units and many periods.
+
+    Parameters
+    ----------
+    formula, data, unit, time
+        `outcome ~ treatments | controls`, on one row for each unit and period. Treatments may be
+        continuous, and the panel may have gaps.
+    factors
+        How many. By default, an information criterion chooses up to eight.
+    cluster
+        As in `ols`. The default is the unit.
+
+    References
+    ----------
+    Bai (2009); Moon and Weidner (2015).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng, (i, t) = np.random.default_rng(0), np.indices((60, 30)).reshape(2, -1)
+    >>> shock = rng.normal(size=60)[i] * rng.normal(size=30)[t]
+    >>> d = shock + rng.normal(size=1800)
+    >>> panel = {"i": i, "t": t, "d": d, "y": d + 2 * shock + rng.normal(size=1800)}
+    >>> fit = el.interactive_effects("y ~ d", panel, unit="i", time="t")
+    >>> fit.rank, fit.coef.round(1).tolist()
+    (1, [1.0])
+    """
+    panel = build_panel("interactive_effects", formula, data, unit, time, cluster)
+    design, observed, k = panel.design, panel.observed, len(panel.design.d)
+    y, x, names, notes = within_variables(panel)
+    check_room(panel, factors, len(x))
+    fit = fit_factors(y, x, observed, factors)
+    components = principal_components(fit.low_rank, fit.rank)
+    left = partial_out_factors(x, *components, observed)[:, observed].T
+    d = _net_of_controls(left, x, names[:k])
+    clusters = {
+        name: Groups(groups.codes[panel.row[observed]], groups.count)
+        for name, groups in design.clusters.items()
+    } or {unit: Groups(np.nonzero(observed)[0], len(y))}
+    variance = Variance("cluster", clusters)
+    # Whatever is fitted within a cluster, as loadings are within units, costs it no freedom.
+    spent = (fit.rank + 1) * (y.shape[1] - fit.rank - 1) + len(x) - k
+    solution = solve(Score((y - fit.fitted)[observed] + d @ fit.slopes[:k], d, partialled=spent))
+    informative = min(_effective_count(d, groups) for groups in clusters.values())
+    valid = informative >= 1.5
+    facts = {
+        "Factors": fit.rank,
+        **panel.facts(),
+        "Standard errors": str(variance) if valid else "none",
+    }
+    return FactorFit(
+        method="Interactive effects",
+        names=names[:k],
+        estimates=fit.slopes[:k],
+        covariance=variance.covariance(solution) if valid else np.full((k, k), np.nan),
+        df=max(round(informative) - 1, 1),
+        warnings=[_ONE_CLUSTER] * (not valid),
+        panel=panel,
+        components=components,
+        slopes=pd.Series(fit.slopes, names, name="slope"),
+        **from_design(design, facts, notes + rank_notes(panel, factors, fit.rank)),
+    )
+
+
+_ONE_CLUSTER = (
+    "One cluster holds nearly all of the treatment's variation, so there is no valid standard "
+    "error. For one treated unit, use synthetic_did or matrix_completion."
+)
+
+
+def check_room(panel: Panel, factors: int | None, slopes: int) -> None:
+    if factors is not None:
+        check_count("factors", factors, 0)
+    rank, shape = 1 + (factors or 0), panel.row.shape  # the two sets of effects cost one more
+    if rank >= min(shape) or rank * (sum(shape) - rank) + slopes >= panel.design.nobs:
+        raise DataError(
+            f"{shape[0]:,} units over {shape[1]:,} periods are too few for the effects, "
+            f"{plural(rank - 1, 'factor')} and {plural(slopes, 'slope')}. Ask for fewer."
+        )
+
+
+def rank_notes(panel: Panel, factors: int | None, chosen: int) -> list[str]:
+    if factors is not None or chosen < most_factors(panel.observed):
+        return []
+    return [
+        f"The criterion chose the most factors that it tries, {chosen}. Errors that persist over "
+        "time do this; check that other values of factors= give a similar estimate."
+    ]
+
+
+def _net_of_controls(left: Array, x: Array, treatments: list[str]) -> Array:
+    d, controls = np.hsplit(left, [len(treatments)])
+    if controls.size:
+        d = LeastSquares(Matrix(controls), d).residuals
+    sizes = np.linalg.norm(x[: len(treatments)], axis=(1, 2))
+    if np.linalg.eigvalsh(d.T @ d / np.outer(sizes, sizes))[0] < 1e-10:
+        raise DataError(
+            f"The factors explain {listing(treatments)} exactly, so the effect is not identified. "
+            "Use fewer factors or, for a 0/1 treatment, matrix_completion."
+        )
+    return d
+
+
+def _effective_count(d: Array, clusters: Groups) -> float:
+    """How many equal clusters would carry the treatments' variation as evenly as these do."""
+    shares = (np.bincount(clusters.codes, column**2) / (column @ column) for column in d.T)
+    return min(1 / float(share @ share) for share in shares)
