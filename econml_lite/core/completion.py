@@ -16,8 +16,12 @@ GRID = 0.6 ** np.arange(24)  # shares of the penalty that leaves nothing, down t
 def complete(
     y: np.ndarray, x: np.ndarray, observed: np.ndarray, penalty: float, tolerance: float = 1e-7
 ) -> LowRankFit:
-    rule = shrink_by(penalty * observed.sum() / 2)
-    return LowRankProblem(y, x, observed).solve(rule, tolerance=tolerance).checked()
+    problem, threshold = LowRankProblem(y, x, observed), penalty * observed.sum() / 2
+    # The search is slow at a small penalty, unless it starts from the fit at a larger one.
+    fit, stage = None, float(np.linalg.norm(problem.y)) / 50
+    while stage > max(3 * threshold, problem.rounding):
+        fit, stage = problem.solve(shrink_by(stage), fit, tolerance=1e-3), stage / 4
+    return problem.solve(shrink_by(threshold), fit, tolerance).checked()
 
 
 def linked(observed: np.ndarray) -> np.ndarray:

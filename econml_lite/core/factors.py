@@ -7,10 +7,14 @@ import numpy as np
 from ..numerics.low_rank import LowRankFit, LowRankProblem, keep_largest, shrink_by
 
 
+def typical_depth(observed: np.ndarray) -> float:
+    """The median number of cells behind a unit's parameters, or a period's if that is fewer."""
+    return min(np.median(observed.sum(axis=0)), np.median(observed.sum(axis=1)))
+
+
 def most_factors(observed: np.ndarray) -> int:
     """The largest number of factors worth trying on a panel of this shape."""
-    typical = min(np.median(observed.sum(axis=0)), np.median(observed.sum(axis=1)))
-    return int(min(8, typical // 3))
+    return int(min(8, typical_depth(observed) // 3))
 
 
 def fit_factors(y: np.ndarray, x: np.ndarray, observed: np.ndarray, rank: int | None) -> LowRankFit:

@@ -69,7 +69,7 @@ def penalised_fit(
     residual = y * observed
     for iteration in range(50_000):
         if iteration % 20 == 0 and iteration <= 200:  # the best step is the size of the noise
-            step = _spread(residual, panel)
+            step = max(_spread(residual, panel), _spread(y, panel) / 30)
         last_latent, last_residual, last_score = latent, residual, score
         slopes = slopes + step / stiffness * (flat @ score.ravel())
         slopes = np.sign(slopes) * np.maximum(np.abs(slopes) - step / stiffness * slope_penalty, 0)

@@ -102,7 +102,7 @@ def counterfactual_fields(
     never, many = len(adoption) - treated, treated >= FEWEST_TO_RESAMPLE
     placebos = paths = effects = np.zeros(0)
     kind, df = "none", 1
-    if draws and never >= (2 * treated if many else treated + 1):
+    if draws and never >= (4 * treated if many else treated + 1):
         placebos, paths = placebo_gaps(estimator, adoption, periods, draws, seed)
         effects = placebos = placebos[~np.isnan(placebos)]
         kind, df = f"placebo ({len(effects):,})", min(never, len(effects)) - 1

@@ -1,6 +1,6 @@
 """Difference-in-differences, with one adoption date or many."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -94,10 +94,7 @@ def did(
         "Baseline": BASELINES[baseline],
     }
     if not len(panel.design.x):
-
-        def cohorts() -> Iterator[tuple[Comparison, Array]]:  # one at a time, to save memory
-            return ((cells, difference_in_means(cells)) for cells in map(cohort, starts))
-
+        cohorts = partial(_without_controls, cohort, starts)
         return DiDFit.of(panel, adoption, cohorts, variance, facts, [], seed)
 
     from ..core.doubly_robust_did import DoublyRobust
@@ -113,7 +110,14 @@ def did(
         signal = DoublyRobust(panel, clusters, learner, folds, clip, seed, workers)
         learned = [(cells, signal(cells)) for cells in map(cohort, starts)]
     facts |= signal.facts()
-    return DiDFit.of(panel, adoption, lambda: learned, variance, facts, signal.notes(), seed)
+    return DiDFit.of(panel, adoption, learned.copy, variance, facts, signal.notes(), seed)
+
+
+def _without_controls(
+    cohort: Callable[[int], Comparison], starts: list[int]
+) -> Iterator[tuple[Comparison, Array]]:
+    """Cheap enough to redo on request, so only one cohort is ever in memory."""
+    return ((cells, difference_in_means(cells)) for cells in map(cohort, starts))
 
 
 def _clusters_of_units(panel: Panel) -> dict[str, Groups]:

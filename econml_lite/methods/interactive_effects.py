@@ -110,10 +110,11 @@ def interactive_effects(
     } or {unit: Groups(np.nonzero(observed)[0], len(y))}
     variance = Variance("cluster", clusters)
     # Whatever is fitted within a cluster, as loadings are within units, costs it no freedom.
-    spent = (fit.rank + 1) * (y.shape[1] - fit.rank - 1) + len(x) - k
+    spent = (fit.rank + 1) * (y.shape[1] - fit.rank - 1) + 1 + len(x) - k
     solution = solve(Score((y - fit.fitted)[observed] + d @ fit.slopes[:k], d, partialled=spent))
     informative = min(_effective_count(d, groups) for groups in clusters.values())
-    valid = informative >= 1.5
+    df = min(round(informative) - 1, len(y) - fit.rank - 2)
+    valid = df > 0
     facts = {
         "Factors": fit.rank,
         **panel.facts(),
@@ -124,7 +125,7 @@ def interactive_effects(
         names=names[:k],
         estimates=fit.slopes[:k],
         covariance=variance.covariance(solution) if valid else np.full((k, k), np.nan),
-        df=max(round(informative) - 1, 1),
+        df=max(df, 1),
         warnings=[_ONE_CLUSTER] * (not valid),
         panel=panel,
         components=components,
@@ -134,8 +135,8 @@ def interactive_effects(
 
 
 _ONE_CLUSTER = (
-    "One cluster holds nearly all of the treatment's variation, so there is no valid standard "
-    "error. For one treated unit, use synthetic_did or matrix_completion."
+    "Too few clusters carry the treatment's variation for a valid standard error. For one treated "
+    "unit, use synthetic_did or matrix_completion."
 )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..core.factors import typical_depth
 from ..core.latent_quantile import (
     QuantilePanel,
     choose_penalties,
@@ -13,7 +14,7 @@ from ..core.latent_quantile import (
     post_selection_fit,
 )
 from ..core.panel import build_panel, within_variables
-from ..errors import FormulaError, check_count, verb
+from ..errors import DataError, FormulaError, check_count, verb
 from ..numerics.low_rank import demean, principal_components
 from ..results import from_design
 from .interactive_effects import FactorFit, check_room, rank_notes
@@ -67,6 +68,11 @@ def panel_quantile(
     panel = build_panel("panel_quantile", formula, data, unit, time)
     design, k = panel.design, len(panel.design.d)
     check_room(panel, factors, k)
+    if (depth := typical_depth(panel.observed)) < 5:
+        raise DataError(
+            f"A typical unit or period has {depth:g} rows, too few to estimate its own quantile. "
+            "panel_quantile needs at least 5, and works best with dozens."
+        )
     y, x, names, notes = within_variables(panel)
     lengths = np.linalg.norm(x, axis=(1, 2))
     problem = QuantilePanel(y, x / lengths[:, None, None], panel.observed, float(tau))

@@ -75,7 +75,11 @@ def largest_singular_value(matrix: np.ndarray) -> float:
 
 def principal_components(matrix: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
     """Loadings, and factors with mean square one whose largest entry is positive."""
-    factors = np.linalg.svd(matrix, full_matrices=False)[2][:rank].T * np.sqrt(matrix.shape[1])
+    if matrix.shape[0] < matrix.shape[1]:
+        vectors = np.linalg.svd(matrix, full_matrices=False)[2].T
+    else:
+        vectors = np.linalg.eigh(matrix.T @ matrix)[1][:, ::-1]
+    factors = vectors[:, :rank] * np.sqrt(matrix.shape[1])
     factors *= np.sign(factors[np.abs(factors).argmax(axis=0), np.arange(rank)])
     return matrix @ factors / matrix.shape[1], factors
 
