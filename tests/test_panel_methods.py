@@ -171,7 +171,18 @@ def test_no_factors_is_two_way_fixed_effects_with_clustered_errors():
     result = fit("interactive_effects", data, "y ~ d | x0", factors=0)
 
     assert result.coef["d"] == pytest.approx(two_way.coef["d"])
-    assert result.se["d"] == pytest.approx(two_way.se["d"])
+    assert result.se["d"] == pytest.approx(two_way.se["d"], rel=1e-4)  # a numerical derivative
+
+
+def test_the_factor_models_error_is_the_jackknifes():
+    data = factor_panel(rng(), 60, 12)
+    left_out = [
+        fit("interactive_effects", data[data.unit != i], "y ~ d | x0", factors=2).coef["d"]
+        for i in range(60)
+    ]
+
+    error = fit("interactive_effects", data, "y ~ d | x0", factors=2).se["d"]
+    assert error == pytest.approx(np.sqrt(59) * np.std(left_out), rel=0.05)
 
 
 def test_interactive_effects_gives_one_treated_unit_no_clustered_error():

@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import linprog
 
 from econml_lite.core.completion import complete, cross_validate
-from econml_lite.core.factors import fit_factors, partial_out_factors
+from econml_lite.core.factors import fit_factors, residual_response
 from econml_lite.core.latent_quantile import QuantilePanel, choose_penalties, penalised_fit
 from econml_lite.numerics.low_rank import demean, remove_effects
 from econml_lite.numerics.simplex import simplex_weights
@@ -58,16 +58,18 @@ def test_removing_effects_is_a_regression_on_dummies(shape):
     assert remove_effects(y, observed).ravel() == pytest.approx(y.ravel() - design @ effects)
 
 
-@pytest.mark.parametrize("missing", [0, 0.3])
-def test_partialling_out_factors_is_a_regression_on_interactions(missing):
-    _, x, observed = factor_panel(0, missing=missing)
-    rng = np.random.default_rng(0)
-    loadings, factors = rng.normal(size=(24, 2)), rng.normal(size=(14, 2))
-    design = dummies(np.c_[np.ones(24), loadings], np.c_[np.ones(14), factors])[observed.ravel()]
-    expected = x[:, observed].T - design @ np.linalg.lstsq(design, x[:, observed].T)[0]
+@pytest.mark.parametrize("missing", [0, 0.2])
+def test_with_strong_factors_the_residual_response_is_bais_projection(missing):
+    y, x, observed = factor_panel(0, missing=missing)
+    rng = np.random.default_rng(1)
+    loadings, factors = rng.normal(size=(24, 3)), rng.normal(size=(14, 3))
+    y = x[0] + loadings @ factors.T + y / 1000
+    effects = dummies(np.c_[np.ones(24), loadings], np.c_[np.ones(14), factors])
+    design = np.c_[effects, x[1].ravel()][observed.ravel()]
+    expected = x[0, observed] - design @ np.linalg.lstsq(design, x[0, observed])[0]
 
-    actual = partial_out_factors(x, loadings, factors, observed)
-    assert pytest.approx(expected, abs=1e-8) == actual[:, observed].T
+    actual = residual_response(y, x, observed, fit_factors(y, x, observed, 3), treatments=1)
+    assert actual[:, 0] == pytest.approx(expected, abs=0.03)
 
 
 def alternate(y, x, observed, shrink):

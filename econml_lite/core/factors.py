@@ -1,7 +1,5 @@
 """Least squares with interactive fixed effects (Bai 2009)."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ..numerics.low_rank import LowRankFit, LowRankProblem, keep_largest, shrink_by
@@ -25,7 +23,7 @@ def fit_factors(y: np.ndarray, x: np.ndarray, observed: np.ndarray, rank: int | 
     """
     problem = LowRankProblem(y, x, observed)
     largest = problem.largest_singular_value()
-    pilot = problem.solve(shrink_by(0.05 * largest), tolerance=3e-2)
+    pilot = problem.solve(shrink_by(0.05 * largest), tolerance=0.1)
     if rank is not None:
         return problem.solve(keep_largest(rank), pilot).checked()
     ranks = range(most_factors(observed) + 1)
@@ -48,40 +46,24 @@ def chance_improvement(observed: np.ndarray, rank: int) -> float:
     return 1.3 * ((np.sqrt(units) + np.sqrt(periods)) ** 2 / freedom).sum()
 
 
-def partial_out_factors(
-    x: np.ndarray, loadings: np.ndarray, factors: np.ndarray, observed: np.ndarray
+def residual_response(
+    y: np.ndarray, x: np.ndarray, observed: np.ndarray, fit: LowRankFit, treatments: int
 ) -> np.ndarray:
-    """The part of each regressor that no change in effects, loadings or factors could mimic.
+    """How fast the residuals fall as each treatment's slope rises and all else is refitted.
 
-    This is Bai's M_loadings X M_factors. With empty cells the two projections do not commute,
-    so the joint one is found by conjugate gradients.
+    This is the part of the treatment that the controls and factors cannot mimic, and it tends to
+    Bai's M_loadings X M_factors. Unlike that limit, it knows that a weak factor turns easily, so
+    errors built on it are those of the infinitesimal jackknife.
     """
-    from scipy.sparse.linalg import LinearOperator, cg
-
-    across_periods = _projection(factors, observed)
-    across_units = _projection(loadings, observed.T)
-
-    def sweep(panel: np.ndarray) -> np.ndarray:
-        return across_periods(across_units(panel.T).T)
-
-    x = np.array([sweep(panel * observed) for panel in x])
-    if observed.all():
-        return x
-    mimicked = LinearOperator(
-        (observed.size,) * 2, lambda v: v - sweep(v.reshape(observed.shape)).ravel(), dtype=float
-    )
-    for panel in x:
-        floor = 1e-12 * np.linalg.norm(panel)
-        panel -= cg(mimicked, mimicked @ panel.ravel(), rtol=0, atol=floor)[0].reshape(panel.shape)
-    return x
-
-
-def _projection(basis: np.ndarray, observed: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Residuals of each row's observed cells on a constant and `basis`."""
-    basis = np.linalg.qr(np.column_stack([np.ones(len(basis)), basis]))[0]
-    if observed.all():
-        return lambda panel: panel - panel @ basis @ basis.T
-    inverses = np.linalg.pinv((observed[:, None, :] * basis.T) @ basis, 1e-11, hermitian=True)
-    return lambda panel: (
-        panel - observed * ((inverses @ (panel @ basis)[..., None])[..., 0] @ basis.T)
-    )
+    residual = y - fit.fitted
+    rest = y - np.tensordot(fit.slopes[:treatments], x[:treatments], 1)
+    size = max(np.linalg.norm(residual[observed]), 1e-6 * np.linalg.norm(y)) or 1.0
+    responses = []
+    for d in x[:treatments]:
+        step = 1e-3 * size / np.linalg.norm(d)
+        moved = rest - step * d
+        start = fit._replace(slopes=fit.slopes[treatments:], fitted=moved - residual)
+        problem = LowRankProblem(moved, x[treatments:], observed)
+        refitted = problem.solve(keep_largest(fit.rank), start).checked().fitted
+        responses.append((residual - (moved - refitted))[observed] / step)
+    return np.transpose(responses)

@@ -61,7 +61,7 @@ class CounterfactualFit(Fit):
     @property
     def placebo_pvalue(self) -> float:
         """The share of estimates, the placebos' and the real one, that are at least as large."""
-        as_large = np.count_nonzero(np.abs(self.placebo_effects) >= abs(self.estimates[0]))
+        as_large = int((np.abs(self.placebo_effects) >= abs(self.estimates[0])).sum())
         return (
             (as_large + 1) / (len(self.placebo_effects) + 1)
             if self.placebo_effects.size

@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..core.factors import fit_factors, most_factors, partial_out_factors
+from ..core.factors import fit_factors, most_factors, residual_response
 from ..core.final_stage import Score, solve
 from ..core.panel import Panel, build_panel, within_variables
 from ..core.variance import Variance
 from ..errors import DataError, check_count, listing, plural, verb
-from ..numerics.least_squares import LeastSquares
 from ..numerics.low_rank import principal_components
-from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, Groups
 from ..results import Fit, from_design
 
@@ -102,8 +100,8 @@ def interactive_effects(
     check_room(panel, factors, len(x))
     fit = fit_factors(y, x, observed, factors)
     components = principal_components(fit.low_rank, fit.rank)
-    left = partial_out_factors(x, *components, observed)[:, observed].T
-    d = _net_of_controls(left, x, names[:k])
+    d, z = x[:k, observed].T, residual_response(y, x, observed, fit, k)
+    _check_identified(d, z, names[:k])
     clusters = {
         name: Groups(groups.codes[panel.row[observed]], groups.count)
         for name, groups in design.clusters.items()
@@ -111,8 +109,8 @@ def interactive_effects(
     variance = Variance("cluster", clusters)
     # Whatever is fitted within a cluster, as loadings are within units, costs it no freedom.
     spent = (fit.rank + 1) * (y.shape[1] - fit.rank - 1) + 1 + len(x) - k
-    solution = solve(Score((y - fit.fitted)[observed] + d @ fit.slopes[:k], d, partialled=spent))
-    informative = min(_effective_count(d, groups) for groups in clusters.values())
+    solution = solve(Score((y - fit.fitted)[observed] + d @ fit.slopes[:k], d, z, spent))
+    informative = min(_effective_count(z, groups) for groups in clusters.values())
     df = min(round(informative) - 1, len(y) - fit.rank - 2)
     valid = df > 0
     facts = {
@@ -160,17 +158,13 @@ def rank_notes(panel: Panel, factors: int | None, chosen: int) -> list[str]:
     ]
 
 
-def _net_of_controls(left: Array, x: Array, treatments: list[str]) -> Array:
-    d, controls = np.hsplit(left, [len(treatments)])
-    if controls.size:
-        d = LeastSquares(Matrix(controls), d).residuals
-    sizes = np.linalg.norm(x[: len(treatments)], axis=(1, 2))
-    if np.linalg.eigvalsh(d.T @ d / np.outer(sizes, sizes))[0] < 1e-10:
+def _check_identified(d: Array, z: Array, treatments: list[str]) -> None:
+    sizes = np.linalg.norm(d, axis=0)
+    if np.linalg.eigvalsh(z.T @ d / np.outer(sizes, sizes))[0] < 1e-7:
         raise DataError(
-            f"The factors explain {listing(treatments)} exactly, so the effect is not identified. "
-            "Use fewer factors or, for a 0/1 treatment, matrix_completion."
+            f"The factors can mimic {listing(treatments)} exactly, so the effect is not "
+            "identified. Use fewer factors or, for a 0/1 treatment, matrix_completion."
         )
-    return d
 
 
 def _effective_count(d: Array, clusters: Groups) -> float:

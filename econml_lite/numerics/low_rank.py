@@ -110,11 +110,11 @@ class LowRankProblem:
         self.empty = np.flatnonzero(~observed)
         # In an orthonormal basis, slopes and empty cells are on one scale for the search.
         flat = (self.x * observed).reshape(len(x), y.size)
-        lengths = np.linalg.norm(x, axis=(1, 2))[:, None] + 1e-300
-        basis, values, turn = np.linalg.svd((flat / lengths).T, full_matrices=False)
-        varies = values > 1e-9  # a regressor may be redundant in these cells alone
-        self.basis = np.ascontiguousarray(basis.T[varies])
-        self.to_slopes = turn[varies].T / values[varies] / lengths
+        lengths = np.sqrt(np.einsum("kit,kit->k", x, x))[:, None] + 1e-300
+        squares, turn = np.linalg.eigh(flat @ flat.T / lengths / lengths.T)
+        varies = squares > 1e-14  # a regressor may be redundant in these cells alone
+        self.to_slopes = turn[:, varies] / np.sqrt(squares[varies]) / lengths
+        self.basis = self.to_slopes.T @ flat
         self.from_slopes = self.basis @ flat.T
         self.rounding = 1e-13 * np.linalg.norm(y[observed])
 
@@ -130,26 +130,26 @@ class LowRankProblem:
         count = len(self.basis)
 
         def evaluate(point: np.ndarray) -> Trial:
-            filled = self.y.ravel() - point[:count] @ self.basis
+            filled = self.y.ravel() - np.dot(point[:count], self.basis)
             filled[self.empty] = point[count:]
             filled = filled.reshape(self.y.shape)
-            residual = demean(filled)
+            residual = demean(filled) if len(self.empty) else filled  # else it has no means left
             part, rank, penalty = low_rank_part(residual, rule)
-            residual -= part
+            residual = residual - part
             flat = residual.ravel()
             gradient = np.concatenate([-(self.basis @ flat), flat[self.empty]])
             squares = flat @ flat
             done = np.sqrt(gradient @ gradient) <= tolerance * np.sqrt(squares) + self.rounding
-            return Trial(squares / 2 + penalty, gradient, done, (filled - residual, part, rank))
+            return Trial(squares / 2 + penalty, gradient, done, (filled, residual, part, rank))
 
         point, trial = descend(evaluate, self._point(start))
-        rest, part, rank = trial.details
+        filled, residual, part, rank = trial.details
         slopes = self.to_slopes @ point[:count]
-        fitted = self._linear_part(slopes) + rest
+        fitted = self._linear_part(slopes) + filled - residual
         return LowRankFit(slopes, fitted, part, rank, trial.objective, trial.done)
 
     def _linear_part(self, slopes: np.ndarray) -> np.ndarray:
-        return self.effects + self.x.transpose(1, 2, 0) @ slopes
+        return self.effects + np.tensordot(slopes, self.x, 1)
 
     def _point(self, fit: LowRankFit | None) -> np.ndarray:
         """Where the search starts: at an earlier fit, or at two-way fixed effects."""

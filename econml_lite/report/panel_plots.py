@@ -41,6 +41,10 @@ def event_study(effects: pd.DataFrame, outcome: str, ax: Axes | None = None) -> 
     for at, (label, shown) in enumerate((("before adoption", x < 0), ("after", x >= 0))):
         ax.plot(x[shown], effects["estimate"][shown], "o", ms=5, color=colour(at), label=label)
     ax.axhline(0, color=GREY, linewidth=1)
+    reach = effects["band_high"] - effects["estimate"]
+    if reach.max() > 5 * reach.median():  # a band on two or three clusters would flatten the rest
+        margin = 2 * reach.median()
+        ax.set_ylim(effects["estimate"].min() - margin, effects["estimate"].max() + margin)
     ax.axvline(-0.5, color=GREY, linestyle=":")
     legend(ax, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=4, columnspacing=1)
     return ax
