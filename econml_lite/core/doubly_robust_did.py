@@ -85,11 +85,15 @@ class DoublyRobust:
 
     def _split(self, rows: Array, d: Array, clusters: list[Groups]) -> Split:
         if isinstance(self.folds, str):
-            return given_split(self.folds, self.panel.design.extra["folds 0"].codes[rows], clusters)
-        return random_split(self.folds, d.astype(int), clusters, np.random.default_rng(self.seed))
+            labels = Groups.of(self.panel.design.extra["folds 0"].codes[rows])
+            return given_split(self.folds, labels, clusters)
+        return random_split(self.folds, d.astype(int), clusters, (self.seed, 0))
 
 
 def _att(change: Array, d: Array, trend: Array, propensity: Array) -> Array:
     """The score does not use the treated units' own trend, so that one is never learned."""
-    data = scores.Observed(change, d[:, None], None, None, "change", ["adoption"], [], True)
+    no_instruments = np.empty((len(d), 0))
+    data = scores.Observed(
+        change, d[:, None], no_instruments, None, "change", ["adoption"], [], True
+    )
     return scores.att(data, lambda *nuisances: [trend, trend, propensity])[0].outcome

@@ -30,17 +30,19 @@ def compare(y: Array, adoption: Array, start: int, not_yet: bool, from_mean: boo
     clean_until = np.maximum(np.arange(len(y)), start)[:, None] if not_yet else last
     treated, untreated = known & (adoption == start), known & (adoption > clean_until)
     possible = (treated.any(axis=1) & untreated.any(axis=1))[:, None]
-    change[~known] = 0.0
+    if not known.all():
+        change[~known] = 0.0
     return Comparison(start, change, treated & possible, untreated & possible)
 
 
 def difference_in_means(cells: Comparison) -> Array:
     """The doubly robust signal without controls, when both of its nuisances are constants."""
-    untreated = cells.untreated.astype(float)
-    count = np.maximum(untreated.sum(axis=1, keepdims=True), 1)
-    trend = np.vecdot(cells.change, untreated)[:, None] / count
-    odds = cells.treated.sum(axis=1, keepdims=True) / count
-    return (cells.treated - odds * untreated) * (cells.change - trend)
+    signal = np.zeros(cells.change.shape)
+    for t in np.flatnonzero(cells.treated.any(axis=1)):  # a period at a time stays in the cache
+        change, treated, untreated = cells.change[t], cells.treated[t], cells.untreated[t]
+        weight = untreated / np.count_nonzero(untreated)
+        signal[t] = (treated - np.count_nonzero(treated) * weight) * (change - weight @ change)
+    return signal
 
 
 def ratio(signal: Array, treated: Array) -> tuple[Array, Array]:

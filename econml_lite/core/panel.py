@@ -83,7 +83,7 @@ def build_panel(
         )
     require_treatment(design)
     require_intercept(design, method)
-    units, periods = Groups.of(design.extra["unit"].codes), _in_order(design.extra["time"])
+    units, periods = design.extra["unit"].groups(), _in_order(design.extra["time"])
     if unit == time or min(units.count, periods.count) < 2:
         raise DataError(
             f"A panel needs several units ({unit}), each over several periods ({time})."
@@ -108,12 +108,10 @@ def build_panel(
 
 def _in_order(time: Factor) -> Groups:
     """Number the periods from the earliest. A categorical's levels may be listed in any order."""
-    periods = Groups.of(time.codes)
-    levels = [time.levels[code] for code in time.codes[periods.examples()].tolist()]
-    if time.ordered:
-        levels = time.codes[periods.examples()].tolist()
-    order = sorted(range(periods.count), key=levels.__getitem__)
-    return Groups(np.argsort(order)[periods.codes], periods.count)
+    used = time.used().tolist()
+    position = np.empty(len(time.levels), dtype=np.intp)
+    position[used if time.ordered else sorted(used, key=time.levels.__getitem__)] = range(len(used))
+    return Groups(position[time.codes], len(used))
 
 
 def adoption_dates(panel: Panel, method: str) -> tuple[Panel, Array]:
