@@ -19,10 +19,16 @@ from .methods.table import coefplot, table
 from .results import Fit
 
 if TYPE_CHECKING:
+    from . import lab
     from .core.cross_fitting import Nuisance
     from .methods.compare_learners import compare_learners
+    from .methods.did import did
     from .methods.dml import dml
+    from .methods.interactive_effects import interactive_effects
     from .methods.learn import learn
+    from .methods.matrix_completion import matrix_completion
+    from .methods.panel_quantile import panel_quantile
+    from .methods.synthetic import synthetic_control, synthetic_did
 
 __version__ = "0.1.0"
 __all__ = [
@@ -40,12 +46,19 @@ __all__ = [
     "describe",
     "design",
     "diagram",
+    "did",
     "dml",
     "fit",
+    "interactive_effects",
+    "lab",
     "learn",
     "load_data",
+    "matrix_completion",
     "ols",
+    "panel_quantile",
     "post_lasso",
+    "synthetic_control",
+    "synthetic_did",
     "table",
 ]
 

@@ -12,7 +12,7 @@ from scipy import special
 from .core import joint
 from .core.final_stage import Score
 from .core.hypotheses import restrictions
-from .core.weak_instruments import WEAK_BELOW, ConfidenceSet, FirstStage, wald
+from .core.weak_instruments import ConfidenceSet, FirstStage, wald
 from .errors import DataError, FormulaError, check_choice, listing
 from .formula.design import INTERCEPT, Design
 from .numerics.least_squares import LeastSquares
@@ -123,7 +123,7 @@ def f_test(statistic: float, k: int, df: float) -> Test:
         raise DataError(f"There are too few clusters to test {k} restrictions at once.")
     if np.isinf(df):
         return Test(statistic, float(special.chdtrc(k, k * statistic)), f"F({k}, ∞)")
-    return Test(statistic, float(special.fdtrc(k, df, statistic)), f"F({k}, {df:,.0f})")
+    return Test(statistic, float(special.fdtrc(k, df, statistic)), f"F({k}, {df:.0f})")
 
 
 class WaldTest(Printed):
@@ -186,7 +186,7 @@ class Fit(Printed, Estimates):
 
     @property
     def anderson_rubin(self) -> ConfidenceSet | None:
-        """The 95% set that weak instruments cannot spoil. None with several treatments."""
+        """The 95% set that weak instruments cannot spoil. None where there is no valid one."""
         return self._instrumented().anderson_rubin
 
     def _instrumented(self) -> FirstStage:
@@ -198,7 +198,10 @@ class Fit(Printed, Estimates):
 
     @property
     def weak_instruments(self) -> bool:
-        return self.first_stage is not None and not all(f >= WEAK_BELOW for f in self.first_stage.f)
+        return (
+            self.first_stage is not None
+            and not np.min(self.first_stage.f) >= self.first_stage.weak_below
+        )
 
     def statistics(self) -> dict[str, object]:
         """The rows beneath the estimates."""

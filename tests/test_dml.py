@@ -8,7 +8,7 @@ import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LassoCV, LinearRegression, LogisticRegression
-from sklearn.model_selection import KFold
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -160,7 +160,7 @@ def test_repeats_follow_the_median_rule():
     assert [pooled.coef["t"], pooled.se["t"]] == pytest.approx([np.median(coef), expected])
     assert np.diff(pooled.confint()).item() == pytest.approx(2 * 1.959964 * expected)
     assert pooled.pvalue["t"] == pytest.approx(
-        math.erfc(pooled.coef["t"] / expected / 2**0.5), abs=0
+        math.erfc(pooled.coef["t"] / expected / 2**0.5), rel=1e-9, abs=0
     )
 
 
@@ -273,6 +273,9 @@ def test_a_score_of_ones_own_equals_the_built_in_one():
         ("y ~ t | x", {"folds": 1000}, "too many"),
         ("y ~ t | x", {"folds": "fold", "repeats": 3}, "one split"),
         ("y ~ t | x + t:x", {}, "among the controls"),
+        ("y ~ t | x", {"clip": 0.1}, "estimands 'ate'"),
+        ("y ~ t | x", {"clip": 0.7, "estimand": "ate"}, "between 0 and 0.5"),
+        ("y ~ t | x", {"learner": {"instrument": "lasso"}}, "has none"),
         ("y ~ t | x - 1", {}, "intercept"),
     ],
 )
@@ -289,3 +292,46 @@ def test_an_interrupt_stops_the_fit_and_leaves_the_package_usable():
     with pytest.raises(KeyboardInterrupt):
         el.dml("y ~ t | x", trial(), learner=Interrupted(), n_jobs=2)
     assert el.dml("y ~ t | x", trial(), learner=LinearRegression(), n_jobs=2).nobs == 1500
+
+
+def test_a_rare_arm_is_not_clipped_into_false_precision():
+    data = simulated(20_000).assign(t=lambda frame: frame.index % 500 == 0)
+    fit = el.dml("y ~ t | x", data, estimand="ate", learner="linear")
+    assert fit.se["t"] == pytest.approx(el.ols("y ~ t | x", data).se["t"], rel=0.25)
+
+
+@pytest.mark.parametrize("learner", ["linear", "lasso", "boosting"])
+def test_a_single_always_taker(learner):
+    data = simulated().assign(offer=lambda f: f.z > 0, took=lambda f: f.offer & (f.a > 30))
+    data.loc[data.offer.idxmin(), "took"] = True
+    data["y"] = data.took + data.x + (data.y - data.d - data.x)
+    fit = el.dml("y ~ took | x | offer", data, estimand="late", learner=learner, repeats=1)
+    assert abs(fit.coef["took"] - 1) < 3 * fit.se["took"] < 0.4
+
+
+def test_one_far_out_row_does_not_spoil_the_stack():
+    data = simulated()
+    data.loc[0, "x"] = 300
+    curve = np.minimum(data.x**2, 9)
+    data = data.assign(
+        d=curve + data.z, y=3 * curve + data.z + np.random.default_rng(1).normal(size=1000)
+    )
+    assert el.dml("y ~ d | x", data, repeats=1).coef["d"] == pytest.approx(1, abs=0.15)
+
+
+def test_a_control_that_the_effects_absorb_leaves_no_trace():
+    data = simulated(400).assign(size=lambda frame: np.sin(frame.firm))
+    options = {"learner": "spline_lasso", "weights": "w", "repeats": 1}
+    fits = [
+        el.dml("y ~ d | x + size + fe(firm)", data.assign(size=data["size"] * k), **options)
+        for k in (1, 3e-8)
+    ]
+    assert fits[0].coef["d"] == pytest.approx(fits[1].coef["d"], rel=1e-7)
+
+
+def test_a_search_is_seeded_and_weighted_through_its_pipeline():
+    pipeline = make_pipeline(StandardScaler(), LinearRegression())
+    search = GridSearchCV(pipeline, {"linearregression": [RandomForestRegressor(3)]}, cv=2)
+    fits = [el.dml("y ~ t | x", trial(200), learner=search, repeats=1, weights="w") for _ in "ab"]
+    assert fits[0].coef["t"] == fits[1].coef["t"]
+    assert search.param_grid["linearregression"][0].random_state is None

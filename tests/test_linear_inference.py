@@ -208,3 +208,54 @@ def test_a_fit_survives_pickling(data, method):
         "y ~ d | poly(x, 2) + bs(a, 4) + C(g, Sum) + fe(firm) | z", data, method, **options
     )
     assert pickle.loads(pickle.dumps(fit)).summary() == fit.summary()
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_two_way_clusters_always_give_a_covariance_matrix(seed):
+    few = simulated(200, seed).assign(a=lambda f: f.a % 8, b=lambda f: f.b % 6)
+    fit = el.ols("y ~ x + z + w", few, cluster=["a", "b"])
+    assert np.linalg.eigvalsh(fit.vcov)[0] > 0
+    iv = el.ols("y ~ d | x | z", few, cluster=["a", "b"])
+    assert iv.coef["d"] in iv.anderson_rubin
+
+
+def test_anderson_rubin_ignores_which_instruments_were_selected(data):
+    formula = "y ~ d | x | z + a + b + w"
+    chosen = el.post_lasso(formula, data, select="both")
+    assert chosen.selected["first stage of d"] == ["x", "z"]
+    assert chosen.anderson_rubin.bounds == pytest.approx(
+        el.ols(formula, data).anderson_rubin.bounds
+    )
+    assert el.post_lasso(formula, data[:70], select="both").anderson_rubin is None
+
+
+def test_sargan_keeps_its_size_when_half_the_rows_are_absorbed():
+    pairs = (simulated(200, seed).assign(firm=np.arange(200) // 2) for seed in range(60))
+    statistics = [
+        el.ols("y ~ d | x + fe(firm) | z + a + b", each).sargan().statistic for each in pairs
+    ]
+    assert np.mean(statistics) == pytest.approx(2, abs=0.6)
+
+
+def test_wide_models_are_not_mistaken_for_unidentified_ones():
+    pairs = sparse(200, 120).assign(firm=np.arange(200) // 2)
+    assert el.post_lasso("y ~ d | . + fe(firm)", pairs, cluster="firm").coef["d"] == pytest.approx(
+        1, abs=0.4
+    )
+    firms = sparse(100, 120).rename_axis("firm").loc[np.arange(500) // 5].reset_index()
+    assert el.post_lasso("y ~ d | .", firms, cluster="firm").coef["d"] == pytest.approx(1, abs=0.4)
+
+
+def test_one_treated_row_or_cluster_gives_no_false_certainty(data):
+    marked = data.assign(row=data.index == 0, first=data.firm == 0)
+    with pytest.raises(el.DataError, match="single row"):
+        el.ols("y ~ row | x", marked)
+    assert "about 1.0 clusters" in el.ols("y ~ first | x", marked, cluster="firm").summary()
+    assert not el.ols("y ~ d | x", marked, cluster="firm").warnings
+
+
+def test_an_exact_fit_with_instruments(data):
+    exact = data.assign(y=2 * data.d + data.x)
+    assert el.ols("y ~ d | x | z + a", exact).anderson_rubin.bounds == pytest.approx((2, 2))
+    with pytest.raises(el.DataError, match="fits exactly"):
+        el.ols("y ~ d | x | z + a", exact, estimator="liml")

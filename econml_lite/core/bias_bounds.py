@@ -10,7 +10,7 @@ import numpy as np
 
 from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, means, side_by_side, sums, weighted
-from .repeats import Repeat, clipped
+from .repeats import Repeat
 from .variance import Variance
 
 
@@ -25,7 +25,7 @@ class BiasScale:
 
     @classmethod
     def of(
-        cls, repeat: Repeat, estimand: str, clip: float, weights: Array | None, variance: Variance
+        cls, repeat: Repeat, estimand: str, weights: Array | None, variance: Variance
     ) -> "BiasScale":
         (solution,) = repeat.solutions
         if estimand == "slope":
@@ -33,7 +33,7 @@ class BiasScale:
             nu2 = 1 / float(means(spread, weights))
             nu2_signal = 2 * nu2 - spread * nu2**2
         else:
-            miss, nu2_signal = _weighting_terms(repeat, estimand, clip, weights)
+            miss, nu2_signal = _weighting_terms(repeat, estimand, weights)
             nu2 = float(means(nu2_signal, weights))
         sigma2 = float(means(miss**2, weights))
         scale = (sigma2 * (nu2_signal - nu2) + nu2 * (miss**2 - sigma2)) / (
@@ -50,11 +50,9 @@ class BiasScale:
         return mix @ [self.estimate, np.sqrt(self.sigma2 * self.nu2)], mix @ self.covariance @ mix.T
 
 
-def _weighting_terms(
-    repeat: Repeat, estimand: str, clip: float, weights: Array | None
-) -> tuple[Array, Array]:
+def _weighting_terms(repeat: Repeat, estimand: str, weights: Array | None) -> tuple[Array, Array]:
     untreated, treated, chance = repeat.learned
-    d, p = chance.nuisance.target, clipped(chance, clip)
+    d, p = chance.nuisance.target, chance.clipped
     miss = treated.nuisance.target - np.where(d == 1, treated.predictions, untreated.predictions)
     share = means(d, weights)
     target, expected = (1.0, 1.0) if estimand == "ate" else (d / share, p / share)

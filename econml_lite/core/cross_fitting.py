@@ -10,7 +10,16 @@ from scipy.special import expit
 
 from ..errors import DataError
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, Groups, crossprod, group_sums, side_by_side, sums, weighted
+from ..numerics.rows import (
+    Array,
+    Groups,
+    crossprod,
+    extremes,
+    group_sums,
+    side_by_side,
+    sums,
+    weighted,
+)
 from .features import Features
 from .folds import Split
 from .learners import Estimator, Learner, distinct_names
@@ -57,6 +66,12 @@ class Learned:
     predictions: Array
     errors: dict[str, float] = field(default_factory=dict)  # mean squared, by learner
     weights: dict[str, float] = field(default_factory=dict)  # in the stack
+    bounds: tuple[float, float] | None = None  # of a learned propensity
+
+    @property
+    def clipped(self) -> Array:
+        """The predictions as a score uses them."""
+        return self.predictions if self.bounds is None else np.clip(self.predictions, *self.bounds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +176,8 @@ class CrossFitter:
         )
         if len(columns) == 1 and not stretch:
             return Learned(nuisance, columns[0], errors | {"(final)": errors[names[0]]})
-        members = side_by_side(*columns)
+        # One wild extrapolation must not decide the weights.
+        members = np.clip(side_by_side(*columns), *extremes(nuisance.target))
         values = (
             side_by_side(members, nuisance.target)
             if stretch

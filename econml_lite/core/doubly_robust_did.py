@@ -27,7 +27,7 @@ class DoublyRobust:
     clusters: list[Groups]  # of units
     learner: Any
     folds: int | str
-    clip: float
+    clip: float | None
     seed: int
     workers: Workers
     clipped: set[int] = field(default_factory=set)  # units
@@ -56,7 +56,7 @@ class DoublyRobust:
         notes = []
         if self.clipped:
             units = plural(len(self.clipped), "unit")
-            notes.append(f"Propensities clipped to [{self.clip:g}, {1 - self.clip:g}] for {units}.")
+            notes.append(f"Propensities near 0 or 1 were clipped for {units}.")
         if self.small:
             notes.append(
                 f"Fewer than {FEWEST_FOR_PROPENSITY} clusters adopt in "
@@ -81,19 +81,14 @@ class DoublyRobust:
         else:
             (propensity,) = learn(Nuisance("adoption", d, "treatment", kind="propensity"))
             self.clipped.update(units[propensity != learn.learned[-1].predictions].tolist())
-        return [_att(dy, d, trend, propensity) for dy, trend in zip(changes, trends, strict=True)]
+        pairs = zip(changes, trends, strict=True)
+        return [
+            scores.effect_on_treated(dy - trend, d, 1 - d, propensity / (1 - propensity), True)
+            for dy, trend in pairs
+        ]
 
     def _split(self, rows: Array, d: Array, clusters: list[Groups]) -> Split:
         if isinstance(self.folds, str):
             labels = Groups.of(self.panel.design.extra["folds 0"].codes[rows])
             return given_split(self.folds, labels, clusters)
         return random_split(self.folds, d.astype(int), clusters, (self.seed, 0))
-
-
-def _att(change: Array, d: Array, trend: Array, propensity: Array) -> Array:
-    """The score does not use the treated units' own trend, so that one is never learned."""
-    no_instruments = np.empty((len(d), 0))
-    data = scores.Observed(
-        change, d[:, None], no_instruments, None, "change", ["adoption"], [], True
-    )
-    return scores.att(data, lambda *nuisances: [trend, trend, propensity])[0].outcome

@@ -8,9 +8,9 @@ from itertools import combinations
 import numpy as np
 
 from ..formula.part import Part
-from ..numerics.absorb import absorb
 from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, Groups, side_by_side, take_rows, typical_row
+from .partial_out import remove_effects
 
 MAX_KINKS = 7
 MAX_SMOOTH_COLUMNS = 300
@@ -74,7 +74,7 @@ class Features:
 
     def within(self, values: Array) -> Array:
         """Columns less their fixed effects, if the model has any."""
-        return absorb(values, self.effects, self.weights)[0] if self.effects else values
+        return remove_effects(values, self.effects, self.weights)[0] if self.effects else values
 
     def _with_group_means(self, values: Array) -> Array:
         """A demeaned target depends on a row's own controls and on those of its group (Mundlak)."""
@@ -87,11 +87,16 @@ class SmoothBasis:
 
     centre: Array
     spread: Array
+    fences: Array  # a curve is not extrapolated beyond these
     kinks: Sequence[tuple[int, float]]
     products: Sequence[tuple[int, int]]
 
     @classmethod
     def of(cls, sample: Array) -> "SmoothBasis":
+        low, high = np.quantile(sample, [0.005, 0.995], axis=0)
+        reach = np.where(high > low, high - low, np.inf)
+        fences = np.array([low - reach, high + reach])
+        sample = np.clip(sample, *fences)
         centre, spread = sample.mean(axis=0), sample.std(axis=0)
         spread = np.where(np.ptp(sample, axis=0) > 0, spread, 1)
         sample = (sample - centre) / spread
@@ -108,7 +113,7 @@ class SmoothBasis:
         products = [(j, j) for j in curved]
         if len(centre) * (len(centre) - 1) / 2 <= room - len(kinks) - len(products):
             products += combinations(range(len(centre)), 2)
-        return cls(centre, spread, kinks, products)
+        return cls(centre, spread, fences, kinks, products)
 
     @property
     def width(self) -> int:
@@ -126,7 +131,10 @@ class _Expanded:
         return len(self.variables), self.basis.width
 
     def __getitem__(self, rows: slice) -> Array:
-        x = ((self.variables[rows] - self.basis.centre) / self.basis.spread).T
+        x = (
+            (np.clip(self.variables[rows], *self.basis.fences) - self.basis.centre)
+            / self.basis.spread
+        ).T
         kinks = (np.maximum(x[j] - knot, 0) for j, knot in self.basis.kinks)
         products = (x[i] * x[j] for i, j in self.basis.products)
         return np.array([np.ones(x.shape[1]), *x, *kinks, *products]).T - self.shift

@@ -64,7 +64,8 @@ def random_split(
     """Shuffled folds, with each stratum spread evenly and each cluster kept whole."""
     clusters = _coarsest(clusters)
     units = min((groups.count for groups in clusters), default=len(strata))
-    if n_folds > min(units, MAX_FOLDS):
+    side = max(ceil(sqrt(n_folds)), 3)
+    if n_folds > MAX_FOLDS or units < (side if len(clusters) == 2 else n_folds):
         raise DataError(
             f"folds={n_folds} is too many: there are {units:,} {'clusters' if clusters else 'rows'}"
             f", and the limit is {MAX_FOLDS}. Ask for fewer folds."
@@ -76,7 +77,6 @@ def random_split(
         )
     # Two ways: a block is predicted from the blocks that share neither its row nor its column
     # (Chiang, Kato, Ma and Sasaki 2022).
-    side = max(ceil(sqrt(n_folds)), 3)
     first, second = (_deal(side, strata, ways, (*seed, at)) for at, ways in enumerate(clusters))
     row, column = np.divmod(np.arange(side**2), side)
     training = (row != row[:, None]) & (column != column[:, None])

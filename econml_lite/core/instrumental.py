@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import FormulaError
+from ..errors import DataError, FormulaError
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, crossprod, group_sums, side_by_side, sums_of_squares, weighted
@@ -24,6 +24,11 @@ TITLES = {"2sls": "2SLS", "liml": "LIML", "fuller": "Fuller", "gmm": "GMM"}
 
 def _columns(score: Score, weights: Array | None) -> list[Array]:
     """y, d and z with the weights folded in, in units that keep linearmodels' rank checks quiet."""
+    left = sums_of_squares(solve(score, weights).residual, weights)
+    if left <= 1e-14 * sums_of_squares(score.outcome, weights):
+        raise DataError(
+            "The model fits exactly, so there are no errors to weigh or test. Use 2SLS."
+        )
     root = None if weights is None else np.sqrt(weights)
     parts = (score.outcome[:, None], score.d, score.z)
     columns = [np.asarray(weighted(part, root)) for part in parts]
@@ -123,6 +128,9 @@ def wu_hausman(score: Score, weights: Array | None, variance: Variance) -> tuple
     """
     d = score.d
     noise = LeastSquares(Matrix(score.z), d, weights).residuals
+    noise = noise[:, sums_of_squares(noise, weights) > 1e-18 * sums_of_squares(d, weights)]
+    if not noise.shape[1]:
+        raise DataError("The instruments explain the treatments exactly, so 2SLS is OLS.")
     solution = solve(replace(score, treatments=side_by_side(d, noise), instruments=None), weights)
     k = d.shape[1]
     tested = solution.coef[k:]

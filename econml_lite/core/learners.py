@@ -42,11 +42,18 @@ class Estimator:
         return type(self._final_step()[1]).__name__
 
     def _final_step(self) -> tuple[str, Any]:
+        """The innermost estimator, and the prefix under which it receives fit parameters."""
         prefix, model = "", self.model
-        while hasattr(model, "steps"):
-            name, model = model.steps[-1]
-            prefix += f"{name}__"
-        return prefix, model
+        while True:
+            if hasattr(model, "steps"):
+                name, model = model.steps[-1]
+                prefix += f"{name}__"
+            elif hasattr(model, "refit") and hasattr(model, "estimator"):  # a search
+                model = model.estimator
+            elif getattr(model, "regressor", None) is not None:  # a transformed target
+                model = model.regressor
+            else:
+                return prefix, model
 
     def check(self, name: str, target: Array, has_weights: bool) -> None:
         from sklearn.utils.validation import has_fit_parameter
@@ -57,13 +64,10 @@ class Estimator:
             raise DataError(
                 f"{self.name} is a classifier, so it needs predict_proba and a two-valued target, "
                 f"and cannot learn {name}. Pass a regressor, or one learner for each role: "
-                "learner={'outcome': regressor, 'treatment': classifier}."
+                "learner={'outcome': regressor, 'treatment': classifier}. With fe(), every "
+                "target is demeaned, and needs a regressor."
             )
-        final = self._final_step()[1]
-        searched = getattr(final, "estimator", None) if hasattr(final, "refit") else None
-        if has_weights and not has_fit_parameter(
-            final if searched is None else searched, "sample_weight"
-        ):
+        if has_weights and not has_fit_parameter(self._final_step()[1], "sample_weight"):
             raise FormulaError(
                 f"{self.name} takes no sample_weight. Drop weights=, or use a preset."
             )
@@ -79,14 +83,9 @@ class Estimator:
         from sklearn.base import clone
 
         model = clone(self.model)
-        parameters = model.get_params()
-        for key, value in parameters.items():
-            if key.endswith("random_state") and value is None:
-                model.set_params(**{key: data.seed})
-            elif hasattr(value, "split") and getattr(value, "random_state", 0) is None:
-                value.random_state = data.seed  # a shuffling splitter, which clone has copied
+        _seed(model, data.seed)
         # A ColumnTransformer picks columns by name, but some boosters reject names like educ[cg].
-        by_name = any(key.endswith("transformers") for key in parameters)
+        by_name = any(key.endswith("transformers") for key in model.get_params())
         x = pd.DataFrame(data.x, columns=names) if by_name else data.x
         options = {}
         if data.weights is not None:
@@ -94,6 +93,20 @@ class Estimator:
         values = np.array([data.y.min(), data.y.max()]) if self._classifies() else None
         model.fit(x, data.y if values is None else (data.y == values[1]).astype(int), **options)
         return EstimatorRule(model, values, names if by_name else None)
+
+
+def _seed(thing: Any, seed: int) -> None:
+    """Seed whatever is unseeded in a clone: its steps, its splitters, the candidates of a search."""
+    if isinstance(thing, Mapping | list | tuple):
+        for each in thing.values() if isinstance(thing, Mapping) else thing:
+            _seed(each, seed)
+    elif hasattr(thing, "get_params") and not isinstance(thing, type):
+        parameters = thing.get_params(deep=False)
+        if parameters.get("random_state", 0) is None:
+            thing.set_params(random_state=seed)
+        _seed(parameters, seed)
+    elif hasattr(thing, "split") and getattr(thing, "random_state", 0) is None:
+        thing.random_state = seed
 
 
 Learner: TypeAlias = LinearLearner | Preset | Estimator
@@ -129,10 +142,12 @@ def members(learner: Any, n_rows: int, n_columns: int) -> list[Learner]:
         return [each for item in learner for each in members(item, n_rows, n_columns)]
     if isinstance(learner, PluginPenalty):
         return [Plugin("post_lasso" if learner.post else "plug-in lasso", penalty=learner)]
-    if isinstance(learner, type) or not all(hasattr(learner, m) for m in ("fit", "get_params")):
+    if isinstance(learner, type) or not all(
+        hasattr(learner, m) for m in ("fit", "predict", "get_params")
+    ):
         raise FormulaError(
             f"learner={learner!r} is not a learner. Pass a name such as 'lasso', a scikit-learn "
-            "estimator such as Ridge(), a list of these to stack, or a dict by role."
+            "estimator such as Ridge(), a list of these to stack or, in dml, a dict by role."
         )
     return [Estimator(learner)]
 

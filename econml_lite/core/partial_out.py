@@ -12,7 +12,7 @@ from ..numerics import absorb
 from ..numerics.least_squares import LeastSquares, negligible
 from ..numerics.matrix import Matrix
 from ..numerics.partitioned import Partitioned
-from ..numerics.rows import Array, centred_squares, side_by_side, sums_of_squares, weighted
+from ..numerics.rows import Array, Groups, centred_squares, side_by_side, sums_of_squares, weighted
 from ..numerics.standardised import Standardised
 
 
@@ -105,6 +105,10 @@ class Within:
     levels: list[Array]
     parameters: int  # as counted for the design's clusters
 
+    @property
+    def rank(self) -> int:
+        return absorb.parameters(list(self.design.effects.values()))
+
 
 def absorb_effects(design: Design) -> Within:
     """Replace every variable by its deviation from the fixed effects."""
@@ -112,10 +116,7 @@ def absorb_effects(design: Design) -> Within:
         return Within(design, [], 0)
     effects = list(design.effects.values())
     values = side_by_side(design.y, design.d.array, design.z.array, design.x.array)
-    left, levels = absorb.absorb(values, effects, design.weights)
-    # An absorbed column would otherwise survive as rounding error.
-    floor = spreads(values, design.weights)[1]
-    left[:, np.sqrt(sums_of_squares(left, design.weights)) <= 10 * floor] = 0
+    left, levels = remove_effects(values, effects, design.weights)
     y, d, z, x = np.split(left, np.cumsum([1, len(design.d), len(design.z)]), axis=1)
     within = replace(
         design,
@@ -125,6 +126,15 @@ def absorb_effects(design: Design) -> Within:
         x=replace(design.x, absorbed=x),
     )
     return Within(within, levels, absorb.parameters(effects, list(design.clusters.values())))
+
+
+def remove_effects(
+    values: Array, effects: Sequence[Groups], weights: Array | None
+) -> tuple[Array, list[Array]]:
+    left, levels = absorb.absorb(values, effects, weights)
+    # An absorbed column would otherwise survive as rounding error.
+    left[:, np.sqrt(sums_of_squares(left, weights)) <= 10 * spreads(values, weights)[1]] = 0
+    return left, levels
 
 
 def within_targets(design: Design, within: Design) -> Targets:
@@ -164,10 +174,14 @@ def drop_redundant_instruments(left: Targets) -> tuple[Targets, list[str]]:
     return left.select(kept), dropped_note("instrument", list(repeats.values()))
 
 
-def check_identified(controls: Matrix, targets: Targets) -> tuple[Targets, list[str]]:
+def check_identified(
+    controls: Matrix, targets: Targets, absorbed: int = 0
+) -> tuple[Targets, list[str]]:
     """Refuse what all the controls together explain, for methods that never fit that regression."""
     targets.check(by="the fixed effects")
-    if controls.n_columns >= controls.n_rows:  # so many columns explain anything; look at each
+    # So many columns explain anything, so each is looked at alone. A full set of dummies has
+    # about as many columns as distinct rows, and must not pass for this case.
+    if controls.n_columns >= min(controls.n_rows - absorbed, controls.n_stored + 10):
         moments = Standardised.of(controls, targets.values, targets.weights)
         targets.check((moments.cross**2).max(axis=0) >= (1 - 1e-12) * moments.target_squares)
         return drop_redundant_instruments(targets)

@@ -59,7 +59,7 @@ class Plan:
     splits: Sequence[Split]
     seed: int = 0
     n_jobs: int = -1
-    clip: float = 0.01
+    clip: float | None = None
     normalize: bool = False
     known: Sequence[Array] = ()  # propensities
 
@@ -68,7 +68,9 @@ class Plan:
         within = absorb_effects(self.design)
         design, clusters = within.design, list(self.design.clusters.values())
         controls = Features([design.x], list(design.effects.values()), design.weights)
-        targets, notes = check_identified(controls.matrix, within_targets(self.design, design))
+        targets, notes = check_identified(
+            controls.matrix, within_targets(self.design, design), within.rank
+        )
         problems = [self._problem(design, controls, targets, group) for group in self._groups()]
         chosen = learners.by_role(self.learner, design.nobs, len(design.x))
         known_role = "instrument" if len(design.z) else "treatment"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 
 import numpy as np
 
@@ -23,10 +24,14 @@ class Recorder:
     """The `learn` that a score calls. It clips propensities, and keeps what was learned."""
 
     fitter: CrossFitter
-    clip: float
+    clip: float | None
     known: Sequence[Array] = ()  # the propensities of an experiment, in the order asked for
     known_role: str = "treatment"
     learned: list[Learned] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.clip is not None and not (isinstance(self.clip, Real) and 0 < self.clip < 0.5):
+            raise FormulaError(f"clip must lie between 0 and 0.5, not {self.clip!r}.")
 
     def __call__(self, *nuisances: Nuisance) -> list[Array]:
         given = iter(self.known)
@@ -40,8 +45,11 @@ class Recorder:
         predictions = []
         for at, nuisance in enumerate(nuisances):
             learned = Learned(nuisance, ready[at]) if at in ready else next(fitted)
+            if nuisance.kind == "propensity" and at not in ready:
+                share = float(means(nuisance.target, self.fitter.weights))
+                learned = replace(learned, bounds=clip_bounds(self.clip, share))
             self.learned.append(learned)
-            predictions.append(clipped(learned, self.clip))
+            predictions.append(learned.clipped)
         return predictions
 
     def _constant(self, nuisance: Nuisance) -> float | None:
@@ -50,11 +58,9 @@ class Recorder:
         return level if sums_of_squares(nuisance.target - np.round(level), mass) == 0 else None
 
 
-def clipped(learned: Learned, clip: float) -> Array:
-    """The predictions as a score uses them. Known propensities are left as they are."""
-    if learned.nuisance.kind == "propensity" and learned.errors:
-        return np.clip(learned.predictions, clip, 1 - clip)
-    return learned.predictions
+def clip_bounds(clip: float | None, share: float) -> tuple[float, float]:
+    """0.01 by default, but less for a rare arm, whose true propensities may all lie below that."""
+    return clip or min(0.01, share / 4), 1 - (clip or min(0.01, (1 - share) / 4))
 
 
 def run_score(estimand: Estimand, data: Observed, recorder: Recorder, absorbed: int) -> list[Score]:

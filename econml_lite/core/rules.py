@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from ..numerics.rows import Array, side_by_side
+from ..numerics.rows import Array, extremes, side_by_side
 from .cross_fitting import CrossFitter, Learned, Nuisance, row_learner
 from .features import Features, SmoothBasis
 from .learners import Learner, distinct_names
@@ -41,6 +41,7 @@ class StackedRule:
     members: dict[str, LinearRule | RowRule]
     shares: Array
     probability: bool
+    ends: Array  # of the target, within which a stack holds its members
 
     def each(self, features: Features) -> Array:
         """One column of predictions for each member."""
@@ -48,7 +49,10 @@ class StackedRule:
         return np.clip(columns, 0, 1) if self.probability else columns
 
     def predict(self, features: Features) -> Array:
-        return self.each(features) @ self.shares
+        return self.combine(self.each(features))
+
+    def combine(self, each: Array) -> Array:
+        return each[:, 0] if len(self.members) == 1 else np.clip(each, *self.ends) @ self.shares
 
 
 def fit_rule(fitter: CrossFitter, nuisance: Nuisance) -> tuple[StackedRule, Learned]:
@@ -58,7 +62,7 @@ def fit_rule(fitter: CrossFitter, nuisance: Nuisance) -> tuple[StackedRule, Lear
     names = distinct_names(learners)
     members = {name: _fit(fitter, e, nuisance) for name, e in zip(names, learners, strict=True)}
     shares = np.array([learned.weights.get(name, 1.0) for name in names])
-    return StackedRule(members, shares, nuisance.probability), learned
+    return StackedRule(members, shares, nuisance.probability, extremes(nuisance.target)), learned
 
 
 def whole_sample(
@@ -86,5 +90,6 @@ def _fit(fitter: CrossFitter, learner: Learner, nuisance: Nuisance) -> LinearRul
         nuisance.probability,
         fitter.seed % 2**31,
     )
-    (fitted,) = fitter.workers.run([partial(fit, examples)])
+    # A copy of the rows, since an estimator may overwrite its input.
+    (fitted,) = fitter.workers.run([partial(fit, examples.take(np.arange(len(x))))])
     return RowRule(fitted, isinstance(learner, Preset))

@@ -98,12 +98,27 @@ def att(data: Observed, learn: Learn) -> list[Score]:
     base, *others = arms(data, learn)
     scores = []
     for arm in others:
-        odds = base.member * arm.propensity / base.propensity
-        if data.normalize:
-            odds = odds * sums(arm.member, data.weights) / sums(odds, data.weights)
-        signal = (arm.member - odds) * (data.y - base.mean)
+        odds = arm.propensity / base.propensity
+        signal = effect_on_treated(
+            data.y - base.mean, arm.member, base.member, odds, data.normalize, data.weights
+        )
         scores.append(Score(signal, arm.member, np.ones_like(signal)))
     return scores
+
+
+def effect_on_treated(
+    surprise: Array,
+    treated: Array,
+    untreated: Array,
+    odds: Array,
+    normalize: bool,
+    weights: Array | None = None,
+) -> Array:
+    """The ATT's signal, from each row's outcome less its predicted outcome without treatment."""
+    stand_in = untreated * odds
+    if normalize:
+        stand_in = stand_in * sums(treated, weights) / sums(stand_in, weights)
+    return (treated - stand_in) * surprise
 
 
 def late(data: Observed, learn: Learn) -> Score:

@@ -20,6 +20,7 @@ from .partial_out import (
 )
 from .plugin import PluginLasso, PluginPenalty
 from .variance import Variance, check_spare_rows
+from .weak_instruments import WEAK_BELOW, FirstStage, ReducedForm
 
 
 class Selection:
@@ -33,14 +34,14 @@ class Selection:
             variance,
             double,
         )
-        self.absorbed = within.parameters
+        self.absorbed, self.rank = within.parameters, within.rank
         self.targets = within_targets(design, within.design)
         self.controls = within.design.x.matrix()
         self.selected: dict[str, list[str]] = {}
         self.notes: list[str] = []
 
     def each_treatment(self) -> list[Score]:
-        design, (targets, _) = self.design, check_identified(self.controls, self.targets)
+        design, (targets, _) = self.design, check_identified(self.controls, self.targets, self.rank)
         matrix, names, k = self.controls, design.x.names, len(design.d)
         if k > 1:
             matrix, names = matrix.joined(design.d.matrix()), names + design.d.names
@@ -61,7 +62,7 @@ class Selection:
 
     def instruments_given(self) -> Score:
         """Select controls for the outcome, the treatments and the instruments alike."""
-        targets, self.notes = check_identified(self.controls, self.targets)
+        targets, self.notes = check_identified(self.controls, self.targets, self.rank)
         lasso = self.lasso(self.controls, targets.values)
         coef = self.fit(lasso, dict(enumerate(targets.names)), self.design.x.names)
         if self.double:
@@ -70,10 +71,10 @@ class Selection:
 
     def instruments_chosen(
         self, controls_too: bool, penalize_controls: bool
-    ) -> tuple[Score, Score]:
-        """The score, whose instrument is the Lasso's first stage, and one to test its strength."""
+    ) -> tuple[Score, FirstStage]:
+        """The score, whose instrument is the Lasso's first stage, and that stage's strength."""
         design, k = self.design, len(self.design.d)
-        model, _ = check_identified(self.controls, self.targets.select(range(1 + k)))
+        model, _ = check_identified(self.controls, self.targets.select(range(1 + k)), self.rank)
         fitted, first = self.first_stage(penalize_controls)
         chosen = np.flatnonzero(first[self.controls.n_columns :].any(axis=1))
         if len(chosen) < k:
@@ -98,7 +99,26 @@ class Selection:
         else:
             score = self.refit(self.controls, kept, with_fitted)
         instruments = self.targets.select([*range(1 + k), *(1 + k + chosen)])
-        return score, self.refit(self.controls, kept, instruments)
+        f = self.strength(self.refit(self.controls, kept, instruments)).f
+        # Even among useless instruments, the best has an F of about this size.
+        luck = 2 * np.log(len(design.z) / 0.025)
+        return score, FirstStage(f, self.unselected_reduced_form(), WEAK_BELOW + luck)
+
+    def strength(self, score: Score) -> FirstStage:
+        return FirstStage.of([score], self.design.weights, self.variance)
+
+    def unselected_reduced_form(self) -> ReducedForm | None:
+        """Anderson-Rubin is valid only with every instrument, which needs many more rows."""
+        design, k = self.design, len(self.design.d)
+        units = min((groups.count for groups in design.clusters.values()), default=design.nobs)
+        if k > 1 or 20 * len(design.z) > units or 4 * len(design.x) > design.nobs - self.rank:
+            return None
+        left = self.targets.holding(
+            LeastSquares(self.controls, self.targets.values, design.weights).residuals
+        )
+        usable = self.targets.select(np.flatnonzero(~left.explained()))
+        everything = self.refit(self.controls, np.ones((self.controls.n_columns, 1)), usable)
+        return self.strength(everything).reduced_form
 
     def first_stage(self, penalize_controls: bool) -> tuple[Array, Array]:
         """The fitted treatments, and their coefficients on the controls, then the instruments."""

@@ -7,10 +7,21 @@ import numpy as np
 
 from ..errors import DataError, FormulaError, check_choice
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, Groups, crossprod, side_by_side, weighted
+from ..numerics.partitioned import summed
+from ..numerics.rows import (
+    Array,
+    Groups,
+    crossprod,
+    group_sums,
+    side_by_side,
+    sums,
+    sums_of_squares,
+    weighted,
+)
 from .final_stage import Solution
 
 KINDS = ("robust", "iid", "HC0", "HC1", "HC2", "HC3")
+FEWEST_UNITS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +83,22 @@ class Variance:
             rows = stage.matrix.times(stage.inverse_root)
         return self.of_sums(rows, self._errors(solution), bread)
 
+    def fragility(self, *solutions: Solution) -> list[str]:
+        """A warning if the treatment varies in so few rows or clusters that a sandwich fails."""
+        fewest = np.inf
+        for solution in solutions if self.kind not in ("iid", "HC3") else ():
+            shares = weighted(solution.stage.matrix.to_array() ** 2, solution.stage.weights)
+            ways = [group_sums(shares, g.codes, g.count) for g in self.clusters.values()]
+            for each in ways or [shares]:
+                total, squares = _concentration(each)
+                fewest = min(fewest, (total**2 / squares).min())  # as many equal shares
+        noun = "clusters" if self.clusters else "rows"
+        message = (
+            f"The estimate rests on about {fewest:.1f} {noun}, so its standard error may be far "
+            "too small."
+        )
+        return [message] * bool(fewest < FEWEST_UNITS)
+
     def of_sums(
         self, rows: Matrix, errors: Array | None = None, bread: Array | None = None
     ) -> Array:
@@ -96,6 +123,13 @@ class Variance:
         if self.needs_leverage:
             leverage, earlier = solution.stage.leverage(), solution.score.leverage
             room = 1 - (leverage if earlier is None else leverage + earlier)
+            if not isinstance(solution.score.treatments, Matrix) and sums(
+                (room <= 1e-8) & (leverage > 1e-6)
+            ):
+                raise DataError(
+                    "A single row identifies the treatment's effect, and its error is unknown, so "
+                    "there is no robust standard error. vcov='iid' borrows that of the other rows."
+                )
             room = np.where(room > 1e-8, room, np.inf)  # a row of leverage one adds nothing
             return errors / (room if self.kind == "HC3" else np.sqrt(room))
         if self.kind == "HC0":
@@ -103,6 +137,11 @@ class Variance:
         if self.asymptotic:
             return errors * np.sqrt(n / (n - solution.score.partialled))
         return errors * np.sqrt((n - bool(self.clusters)) / _spare_rows(solution))
+
+
+@summed
+def _concentration(shares: Array) -> tuple[Array, Array]:
+    return sums(shares), sums_of_squares(shares)
 
 
 def _spare_rows(solution: Solution) -> int:
@@ -135,5 +174,11 @@ def _multiway(clustered: Callable[[Groups], Array], clusters: Sequence[Groups]) 
     if len(clusters) == 1:
         return total
     exact = total - clustered(clusters[0].crossed(clusters[1]))
-    # With few clusters the difference can be negative; V1 + V2 then errs on the safe side.
-    return exact if (np.diag(exact) > 0).all() else total
+    own, safe = np.diag(exact), np.diag(total)
+    unit = np.sqrt(np.where(safe > 0, safe, 1))
+    if np.linalg.eigvalsh(exact / np.outer(unit, unit))[0] > -1e-10:
+        return exact
+    # With few clusters the difference is no covariance matrix. V1 + V2 is, so it lends its
+    # correlations, and its variance wherever the exact one is negative.
+    ratio = np.sqrt(np.where(own > 0, own, safe)) / unit
+    return total * np.outer(ratio, ratio)

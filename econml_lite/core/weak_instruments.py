@@ -81,6 +81,11 @@ class ReducedForm:
 
     def anderson_rubin(self, level: float = 0.95) -> ConfidenceSet:
         """Every effect that the test accepts."""
+        k, size = len(self.outcome), np.sqrt(np.diag(self.covariance))
+        guess = float(np.median(self.outcome / np.where(self.treatment, self.treatment, np.inf)))
+        mix = np.hstack([np.eye(k), -guess * np.eye(k)])
+        if (np.diag(mix @ self.covariance @ mix.T) <= 1e-14 * size[:k] ** 2).all():
+            return ConfidenceSet(((guess, guess),))  # the model fits exactly
         critical = self.critical_value(level)
         roots, unit = self._crossings(critical)
         margin = unit + np.abs(roots).max(initial=0)
@@ -117,6 +122,7 @@ class FirstStage:
 
     f: Sequence[float]
     reduced_form: ReducedForm | None = None
+    weak_below: float = WEAK_BELOW
 
     @classmethod
     def of(cls, scores: Sequence[Score], weights: Array | None, variance: Variance) -> "FirstStage":
@@ -134,7 +140,7 @@ class FirstStage:
 
     @cached_property
     def anderson_rubin(self) -> ConfidenceSet | None:
-        if self.reduced_form is None or np.isnan(self.f[0]):
+        if self.reduced_form is None or np.isnan(self.reduced_form.first_stage_f):
             return None
         return self.reduced_form.anderson_rubin()
 

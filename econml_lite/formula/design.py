@@ -171,7 +171,7 @@ def assemble(request: Request, sample: Sample, recipe: Recipe) -> Design:
         d=d,
         x=x,
         z=z,
-        weights=extra.pop("weights", None),
+        weights=extra.pop("weights").copy() if weights else None,  # results keep them
         weights_name=weights.value if weights else None,
         clusters={name: sample.groups((node.text,)) for name, node in request.clusters.items()},
         effects={name: sample.groups(keys) for name, keys in model.effects.items()},

@@ -117,5 +117,5 @@ def _scores(fitter: CrossFitter, nuisance: Nuisance, names: list[str]) -> pd.Dat
         p = 1 + int(np.count_nonzero(member.coef[1:])) if isinstance(member, LinearRule) else np.nan
         rows[title] = row(p, fitted[:, j], learned.errors[name])
     if len(rows) > 1:
-        rows["ensemble"] = row(np.nan, fitted @ rule.shares, learned.errors["(final)"])
+        rows["ensemble"] = row(np.nan, rule.combine(fitted), learned.errors["(final)"])
     return pd.DataFrame(rows.values(), list(rows), COLUMNS)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ def did(
     cluster: str | Sequence[str] | None = None,
     learner: Any = "linear",
     folds: int | str = 5,
-    clip: float = 0.01,
+    clip: float | None = None,
     seed: int = 0,
     n_jobs: int = -1,
 ) -> DiDFit:
@@ -71,8 +70,6 @@ def did(
     check_count("seed", seed, 0)
     if not isinstance(folds, str):
         check_count("folds", folds, 2)
-    if not isinstance(clip, Real) or not 0 < clip < 0.5:
-        raise FormulaError(f"clip must lie between 0 and 0.5, not {clip!r}.")
     labels = {"folds 0": folds} if isinstance(folds, str) else {}
     panel = build_panel("did", formula, data, unit, time, cluster, labels)
     panel, adoption = adoption_dates(panel, "did")
@@ -94,6 +91,8 @@ def did(
         "Baseline": BASELINES[baseline],
     }
     if not len(panel.design.x):
+        if clip is not None:
+            raise FormulaError("clip= is for propensities, which need controls: y ~ d | x.")
         cohorts = partial(_without_controls, cohort, starts)
         return DiDFit.of(panel, adoption, cohorts, variance, facts, [], seed)
 

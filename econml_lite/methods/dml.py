@@ -29,7 +29,7 @@ def dml(
     cluster: str | Sequence[str] | None = None,
     weights: str | None = None,
     propensity: float | str | Mapping[Any, float | str] | None = None,
-    clip: float = 0.01,
+    clip: float | None = None,
     normalize: bool = False,
     seed: int = 0,
     n_jobs: int = -1,
@@ -58,7 +58,8 @@ def dml(
         In an experiment, the known chance of treatment (or of the instrument): a number, a column,
         or a dict by level.
     clip
-        Learned propensities are kept within [clip, 1 - clip].
+        Learned propensities are kept within [clip, 1 - clip]. The default is 0.01, or a quarter
+        of an arm's share of the sample if that is less.
     normalize
         Whether to scale the inverse-propensity weights so that they sum as they should.
     seed, n_jobs
@@ -75,10 +76,8 @@ def dml(
     """
     if not callable(estimand):
         check_choice("estimand", estimand, scores.ESTIMANDS)
-    if not isinstance(clip, Real) or not 0 < clip < 0.5:
-        raise FormulaError(f"clip must lie between 0 and 0.5, not {clip!r}.")
-    if normalize and estimand == "slope":
-        raise FormulaError("normalize=True is for the estimands 'ate', 'att' and 'late'.")
+    if estimand == "slope" and (normalize or clip is not None):
+        raise FormulaError("clip and normalize are for the estimands 'ate', 'att' and 'late'.")
     chances = _by_level(propensity)
     design = build_design(
         formula,
@@ -91,6 +90,8 @@ def dml(
         absorb=estimand == "slope",  # averages of effects need each group's propensity
     )
     _check_model(design, estimand)
+    if isinstance(learner, Mapping) and "instrument" in learner and not len(design.z):
+        raise FormulaError("learner has an entry for 'instrument', but the formula has none.")
     known = _known_propensities(design, chances, estimand) if chances else []
     strata = side_by_side(design.d.array, design.z.array, design.y)
     splits = make_splits(design, folds, repeats, seed, strata)
@@ -154,6 +155,8 @@ def _known_propensities(design: Design, chances: dict[str, Any], estimand: Any) 
     part = design.z if len(design.z) else design.d
     if design.effects:
         raise FormulaError("Known propensities do not mix with fe(). Write factor() instead.")
+    if len({atom.key for column in part.columns for atom in column}) > 1:
+        raise FormulaError("A known propensity needs a single treatment, or a single instrument.")
     levels = part.layouts[part.columns[0][0].key].levels or (0, 1)
     wanted = [""] if "" in chances and len(part) == 1 else [spell(level) for level in levels]
     if set(chances) != set(wanted) or len(wanted) not in (1, len(part) + 1):

@@ -53,7 +53,7 @@ class DMLFit(Fit):
             names = [f"{plan.estimand.__name__}[{j + 1}]" for j in range(len(estimates))]
         splits = pd.DataFrame(coefs, pd.RangeIndex(1, len(repeats) + 1, name="split"), names)
         quality, shares = _quality(repeats, design.weights), _stacking_weights(repeats)
-        n_clipped = int(np.median([_count_clipped(r.learned, plan.clip) for r in repeats]))
+        n_clipped = int(np.median([_count_clipped(r.learned) for r in repeats]))
         first_stage = None
         if len(design.z) and first.instruments is not None:
             first_stage = FirstStage.of(
@@ -72,7 +72,8 @@ class DMLFit(Fit):
             first_stage=first_stage,
             partialled_out=residual_pair(design, first) if plan.estimand is scores.slope else None,
             details={title: frame for title, frame in details.items() if frame.size},
-            warnings=_overlap_warning(n_clipped, design.nobs),
+            warnings=_overlap_warning(n_clipped, design.nobs)
+            + variance.fragility(*repeats[0].solutions),
             plan=plan,
             repeats=repeats,
             variance=variance,
@@ -150,7 +151,7 @@ class DMLFit(Fit):
                 name: chances[-1].predictions[has],
                 "the others": chances[-1].predictions[~has],
             }
-            kinds["overlap"] = lambda ax: plots.overlap(groups, name, self.plan.clip, ax)
+            kinds["overlap"] = lambda ax: plots.overlap(groups, name, chances[-1].bounds or (), ax)
         return kinds
 
 
@@ -165,8 +166,8 @@ def _facts(
     plan: Plan, first: Repeat, splits: pd.DataFrame, n_clipped: int, variance: Variance
 ) -> dict[str, object]:
     name = plan.estimand.__name__
-    weighs = any(each.nuisance.kind == "propensity" for each in first.learned)
-    bounds = f"[{plan.clip:g}, {1 - plan.clip:g}]"
+    ends = [end for each in first.learned for end in each.bounds or ()]
+    clipping = f"{n_clipped:,} clipped to [{min(ends):.2g}, {max(ends):.4g}]" if ends else ""
     return {
         "Estimand": name.upper() if name in ("ate", "att", "late") else name,
         "Learner": learners.label(plan.learner),
@@ -175,7 +176,7 @@ def _facts(
         "Spread across splits": "sd " + ", ".join(map(number, splits.std()))
         if len(splits) > 1
         else "",
-        "Propensities": "known" if plan.known else f"{n_clipped:,} clipped to {bounds}" * weighs,
+        "Propensities": "known" if plan.known else clipping,
         "Standard errors": str(variance),
     }
 
@@ -205,9 +206,8 @@ def _stacking_weights(repeats: Sequence[Repeat]) -> pd.DataFrame:
     return shares.groupby(level=0, sort=False).mean()
 
 
-def _count_clipped(learned: Sequence[Learned], clip: float) -> int:
-    chances = [e.predictions for e in learned if e.nuisance.kind == "propensity" and e.errors]
-    outside = [(chance < clip) | (chance > 1 - clip) for chance in chances]
+def _count_clipped(learned: Sequence[Learned]) -> int:
+    outside = [each.clipped != each.predictions for each in learned if each.bounds]
     return int(sums(reduce(np.logical_or, outside))) if outside else 0
 
 

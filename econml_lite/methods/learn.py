@@ -140,6 +140,8 @@ def prediction_design(
     formula: str, data: Any, folds: int | str, within: Array | None = None, **options: Any
 ) -> tuple[Design, Features, Nuisance]:
     """Treatments and controls are all predictors here, and fe(g) is an ordinary factor."""
+    if isinstance(folds, list | tuple):
+        raise FormulaError("folds is a number, or the name of one column of fold labels.")
     design = build_design(
         formula, data, labels=fold_columns(folds), absorb=False, within=within, **options
     )

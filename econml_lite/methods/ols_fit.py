@@ -16,7 +16,6 @@ from ..core.weak_instruments import FirstStage
 from ..errors import DataError
 from ..formula.design import INTERCEPT, Design
 from ..formula.recipe import Recipe
-from ..numerics import absorb
 from ..numerics.least_squares import LeastSquares
 from ..numerics.rows import Array, side_by_side, sums_of_squares
 from ..results import Fit, Test, f_test, from_design, residual_pair
@@ -62,6 +61,7 @@ class LeastSquaresFit(Fit):
     """`rank` counts the intercept and any fixed effects, and `mse_adj` is RSS / (n - rank)."""
 
     rank: int
+    absorbed: int  # the part of the rank that the fixed effects use
     rss: float
     r2: float
     r2_adj: float
@@ -89,7 +89,7 @@ class LeastSquaresFit(Fit):
         columns = [INTERCEPT] * design.intercept + offered.names
         dropped = np.delete(np.array(columns, dtype=object), regression.kept).tolist()
         rank = solution.n_parameters - within.parameters
-        rank += absorb.parameters(list(design.effects.values()))
+        rank += within.rank
         quality = _goodness_of_fit(design, within, solution, rank)
         facts: dict[str, object] = {
             "Controls kept": f"{len(offered) - len(dropped)} of {len(offered)}"
@@ -113,6 +113,8 @@ class LeastSquaresFit(Fit):
             df=variance.df(solution),
             first_stage=FirstStage.of([problem[0]], design.weights, variance) if problem else None,
             partialled_out=residual_pair(design, score) if score else None,
+            warnings=variance.fragility(solution) if controls else (),
+            absorbed=within.rank,
             rank=rank,
             dropped=dropped,
             residuals=solution.residual,
@@ -129,11 +131,13 @@ class LeastSquaresFit(Fit):
     def sargan(self) -> Test:
         """Do the instruments agree with one another? Assumes homoskedastic errors."""
         score, weights, _ = self._overidentified()
-        return self._chi_square(instrumental.sargan(score, weights))
+        return self._chi_square(instrumental.sargan(score, weights) * self._unabsorbed)
 
     def hansen_j(self) -> Test:
         """Sargan's question, allowing for heteroskedasticity or clusters if the fit does."""
-        return self._chi_square(instrumental.hansen_j(*self._overidentified()))
+        score, weights, variance = self._overidentified()
+        statistic = instrumental.hansen_j(score, weights, variance)
+        return self._chi_square(statistic * (1 if variance.clusters else self._unabsorbed))
 
     def wu_hausman(self) -> Test:
         """Are the treatments exogenous after all, so that OLS would do?"""
@@ -143,6 +147,11 @@ class LeastSquaresFit(Fit):
         if self.problem is None:
             raise DataError("This test needs instruments: outcome ~ treatments | controls | z.")
         return self.problem
+
+    @property
+    def _unabsorbed(self) -> float:
+        """Demeaning shrinks the residuals, which would inflate a test that counts every row."""
+        return 1 - self.absorbed / self.nobs
 
     @property
     def _spare_instruments(self) -> int:

@@ -14,7 +14,6 @@ from ..core.partial_out import (
 from ..core.plugin import PluginPenalty
 from ..core.selection import Selection
 from ..core.variance import Variance
-from ..core.weak_instruments import FirstStage
 from ..errors import FormulaError, check_choice, verb
 from ..formula.design import Design, build_design
 from ..results import Fit, from_design, residual_pair
@@ -80,26 +79,30 @@ def post_lasso(
     require_treatment(design)
     require_intercept(design, "post_lasso")
     select = _what_to_select(design, select, penalize_controls)
+    if select == "instruments" and selection == "double":
+        raise FormulaError("select='instruments' keeps every control, so drop selection='double'.")
     variance = Variance.choose(vcov, design.clusters)
     steps = Selection(design, penalty, variance, double=selection == "double")
     if not len(design.z):
-        scores, weak = steps.each_treatment(), None
+        scores, first_stage = steps.each_treatment(), None
     elif select == "controls":
-        scores = [weak := steps.instruments_given()]
+        scores = [steps.instruments_given()]
+        first_stage = steps.strength(scores[0])
     else:
-        score, weak = steps.instruments_chosen(select == "both", penalize_controls)
+        score, first_stage = steps.instruments_chosen(select == "both", penalize_controls)
         scores = [score]
     solutions = [solve(score, design.weights) for score in scores]
     facts = steps.counts(select) | {"Standard errors": str(variance)}
     if select != "instruments":
         facts = {"Selection": SELECTIONS[selection]} | facts
     return PostLassoFit(
-        method="Post-Lasso IV" if weak else "Post-Lasso",
+        method="Post-Lasso IV" if first_stage else "Post-Lasso",
         names=design.d.names,
         estimates=np.concatenate([solution.coef for solution in solutions]),
         covariance=variance.covariance(*solutions),
         df=variance.df(*solutions),
-        first_stage=FirstStage.of([weak], design.weights, variance) if weak else None,
+        first_stage=first_stage,
+        warnings=variance.fragility(*solutions),
         partialled_out=residual_pair(design, scores[0]),
         selected=steps.selected,
         **from_design(design, facts, steps.report()),

@@ -144,6 +144,8 @@ def analyse(
             "sensitivity() covers the slope, ATE or ATT of one treatment without instruments. "
             "Move any other treatments to the controls."
         )
+    if check_level(level) <= 0.5:
+        raise FormulaError(f"level is the confidence of each limit, such as 0.95, not {level!r}.")
     scales = _scales(fit, fit.repeats)
     mark = None if benchmark is None else _benchmark(fit, scales, benchmark)
     shares = {"cf_y": cf_y, "cf_d": cf_d}
@@ -156,16 +158,12 @@ def analyse(
         raise FormulaError(f"rho is a correlation, from -1 to 1, not {rho!r}.")
     cf_y, cf_d = (float(share or 0) for share in shares.values())
     estimate = float(fit.estimates[0])
-    return Sensitivity(
-        fit.names[0], estimate, scales, cf_y, cf_d, rho, check_level(level), fit.df, mark
-    )
+    return Sensitivity(fit.names[0], estimate, scales, cf_y, cf_d, rho, level, fit.df, mark)
 
 
 def _scales(fit: DMLFit, repeats: Sequence[Repeat]) -> list[BiasScale]:
     plan = fit.plan
-    return [
-        BiasScale.of(r, fit.estimand, plan.clip, plan.design.weights, fit.variance) for r in repeats
-    ]
+    return [BiasScale.of(r, fit.estimand, plan.design.weights, fit.variance) for r in repeats]
 
 
 def _benchmark(

@@ -28,7 +28,7 @@ _FIRST = (
 )
 _LAST = ("Standard errors", "First-stage F", "Anderson-Rubin 95%", "Observations")
 _ON_REQUEST = ("Parameters (p)", "Adjusted R²", "Adjusted MSE", "Spread across splits")
-_WEAK = "weak instruments, so the standard error cannot be trusted; use the Anderson-Rubin set."
+_WEAK = "weak instruments, so the standard error cannot be trusted."
 
 
 @verb
@@ -107,6 +107,7 @@ def coefplot(
     *fits: Fit | Sequence[Fit] | Mapping[str, Fit],
     keep: str | Sequence[str] | None = None,
     drop: str | Sequence[str] = (),
+    labels: Mapping[str, str] | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Plot the estimates and 95% intervals of several fits. The arguments are as in `table`."""
@@ -116,6 +117,7 @@ def coefplot(
     terms = dict.fromkeys(term for _, fit in titled for term in fit.names if term != INTERCEPT)
     shown = _chosen(list(terms), keep, drop)
     frames = {title: fit.tidy().loc[[t for t in shown if t in fit.names]] for title, fit in titled}
+    frames = {title: frame.rename(labels or {}) for title, frame in frames.items()}
     return plots.coefficients(frames, ", ".join({fit.outcome: 0 for _, fit in titled}), ax)
 
 

@@ -36,6 +36,8 @@ def logistic(
     share = np.clip(means(target, weights), 1e-9, 1 - 1e-9)
     coef = np.zeros(matrix.n_columns)
     coef[0] = np.log(share / (1 - share))
+    if not 1e-9 < share < 1 - 1e-9:  # a single class leaves nothing to explain
+        return coef
     best, index = loss(coef)
     # The loss converges even where a cell holds one class and its coefficient cannot.
     tolerance = 1e-10 * best

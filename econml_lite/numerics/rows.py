@@ -67,6 +67,14 @@ def _shifted_sums(
     return squares, total, len(values) if weights is None else weights.sum()
 
 
+def extremes(values: Array) -> Array:
+    return summed(_reach, np.maximum)(values) * [-1, 1]
+
+
+def _reach(values: Array) -> Array:
+    return np.array([-values.min(), values.max()])
+
+
 def typical_row(rows: Any) -> Array:
     """Each column's median in a small sample: a value in the data, so taking it off is exact."""
     if not rows.shape[0]:

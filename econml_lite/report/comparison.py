@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from .grid import Grid
-from .numbers import cell, interval, number
+from .numbers import cell, decimals, interval, number
 
 STARS = {"***": 0.01, "**": 0.05, "*": 0.1}
 
@@ -55,6 +55,7 @@ def _entry(
     if term not in tidy.index:
         return "", ""
     row = tidy.loc[[term]].iloc[0]
+    digits = decimals(row["estimate"], row["std_error"], digits)
     marks = next((mark for mark, size in STARS.items() if stars and row["pvalue"] < size), "")
     error = number(row["std_error"], digits)
     spread = interval(row["ci_low"], row["ci_high"], digits) if intervals else f"({error})"

@@ -18,6 +18,13 @@ def number(value: float, digits: int | None = None) -> str:
     return f"{value:z,.{digits}f}"
 
 
+def decimals(estimate: float, error: float, digits: int | None) -> int | None:
+    """One number of decimals for an estimate, its error and its interval, set by the error."""
+    if digits is not None or not error >= 1e-4 or abs(estimate) + error >= 1e10:
+        return digits
+    return 0 if error >= 100 else 3 if error >= 0.01 else 4 if error >= 0.001 else 5
+
+
 def pvalue(value: float) -> str:
     return "<0.001" if value < 0.001 else number(value, 3)
 

@@ -22,7 +22,8 @@ def coefficients(fits: Mapping[str, pd.DataFrame], outcome: str, ax: Axes | None
     # Row names and the legend get room of their own, so that long ones do not squeeze the plot.
     letters = max(map(len, fits)) + (0 if by_fit else max(map(len, terms), default=0))
     width = float(np.clip(4.6 + 0.08 * letters, 6.4, 14))
-    ax = canvas(ax, f"{outcome}: estimate and 95% interval", size=(width, height))
+    has_errors = any(tidy["ci_low"].notna().any() for tidy in fits.values())
+    ax = canvas(ax, f"{outcome}: estimate" + " and 95% interval" * has_errors, size=(width, height))
     for at, (title, tidy) in enumerate(fits.items()):
         rows = np.array([terms.index(term) for term in tidy.index], dtype=float)
         rows += at if by_fit else 0.7 * (at - (len(fits) - 1) / 2) / len(fits)
@@ -93,15 +94,18 @@ def anderson_rubin(
 
 
 def overlap(
-    propensities: Mapping[str, np.ndarray], name: str, clip: float, ax: Axes | None = None
+    propensities: Mapping[str, np.ndarray],
+    name: str,
+    bounds: Sequence[float],
+    ax: Axes | None = None,
 ) -> Axes:
     ax = canvas(ax, f"Out-of-fold probability of {name}", "Share of the group", "Overlap")
     for at, (group, values) in enumerate(propensities.items()):
         counts, edges = np.histogram(np.clip(values, 0, 1), BINS, (0, 1))
         ax.stairs(counts / len(values), edges, fill=True, color=colour(at), alpha=0.25)
         ax.stairs(counts / len(values), edges, color=colour(at), label=literal(group))
-    ax.axvline(clip, color=GREY, linestyle=":", label="clipping bounds")
-    ax.axvline(1 - clip, color=GREY, linestyle=":")
+    for bound, label in zip(bounds, ("clipping bounds", None), strict=False):
+        ax.axvline(bound, color=GREY, linestyle=":", label=label)
     ax.set_ylim(0, 1.15 * ax.get_ylim()[1])
     legend(ax, loc="upper center", ncols=3)
     return ax

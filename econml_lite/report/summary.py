@@ -8,7 +8,7 @@ import pandas as pd
 
 from .escape import one_line
 from .grid import WIDTH, Grid, html_block, html_notes
-from .numbers import cell, interval, number, pvalue
+from .numbers import cell, decimals, interval, number, pvalue
 
 
 class Summary(str):
@@ -44,13 +44,14 @@ def coefficients(tidy: pd.DataFrame, statistic: str, digits: int | None) -> Grid
     rows = [
         [
             str(row.Index),
-            number(row.estimate, digits),
-            number(row.std_error, digits),
+            number(row.estimate, places),
+            number(row.std_error, places),
             number(row.statistic, 2) if abs(row.statistic) < 1e6 else number(row.statistic),
             pvalue(row.pvalue),
-            interval(row.ci_low, row.ci_high, digits),
+            interval(row.ci_low, row.ci_high, places),
         ]
         for row in tidy.itertuples()
+        for places in [decimals(row.estimate, row.std_error, digits)]
     ]
     width = len(header) if tidy["std_error"].notna().any() else 2
     return Grid([header[:width]], [[row[:width] for row in rows]])
