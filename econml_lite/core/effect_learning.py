@@ -1,0 +1,79 @@
+"""The third ML of triple ML: any learner as the final stage, fitted to the rows' signals."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import FormulaError
+from ..formula.part import Part
+from ..numerics.rows import Array, Groups
+from . import learners, rules
+from .cross_fitting import CrossFitter, Nuisance
+from .features import Features
+from .folds import INNER_FOLDS, random_split
+from .presets import Examples, Preset
+from .signals import Signal
+from .workers import Workers
+
+
+def effect_forest(data: Examples) -> Any:
+    """A signal is mostly noise, so its forest needs far larger leaves than an outcome's."""
+    from sklearn.ensemble import RandomForestRegressor
+
+    n = len(data.y)
+    model = RandomForestRegressor(
+        n_estimators=100,
+        min_samples_leaf=max(int(n**0.6 / 4), 3),
+        max_features=0.5 if data.x.shape[1] > 3 else 1.0,
+        max_samples=n // 3,
+        random_state=data.seed,
+    )
+    return model.fit(data.x, data.y, sample_weight=data.weights)
+
+
+def effect_learners(learner: Any, part: Part, signal: Signal) -> list[learners.Learner]:
+    chosen = learners.members(learner, len(signal.values), len(part))
+    for each in chosen:
+        try:
+            if isinstance(each, learners.Estimator):
+                each.check("the effect", signal.values, signal.weights is not None)
+        except FormulaError:
+            raise FormulaError(
+                f"{each.name} takes no sample_weight, which a slope or a weighted fit needs. Use "
+                "a learner such as 'forest', or an unweighted fit with estimand='ate'."
+            ) from None
+    forest = Preset("forest", effect_forest)
+    return [forest if each is learners.PRESETS["forest"] else each for each in chosen]
+
+
+@dataclass(frozen=True, eq=False)
+class EffectLearner:
+    part: Part
+    signal: Signal
+    clusters: Mapping[str, Groups]
+    members: Sequence[learners.Learner]
+    seed: int
+
+    def features(self, rows: Array) -> Features:
+        return Features([replace(self.part, variables=self.part.variables.take(rows))])
+
+    def fit(self, rows: Array) -> rules.StackedRule:
+        """Tune, stack and fit on these rows alone."""
+        signal = self.signal.take(rows)
+        clusters = [Groups.of(groups.codes[rows]) for groups in self.clusters.values()]
+        clusters = sorted(clusters, key=lambda groups: groups.count)[:1]
+        folds = min([INNER_FOLDS + 1, *(groups.count for groups in clusters)])
+        generator = np.random.default_rng(self.seed)
+        split = random_split(folds, np.zeros(len(rows), dtype=int), clusters, generator)
+        target, chosen = Nuisance("the effect", signal.values), {"outcome": list(self.members)}
+        with Workers(1) as workers:
+            fitter = CrossFitter(
+                self.features(rows), chosen, split, self.seed, workers, signal.weights, clusters
+            )
+            if len(self.members) > 1:
+                return rules.fit_rule(fitter, target)[0]
+            (only,) = self.members  # with nothing to weigh, cross-fitting would be wasted
+            rule = rules._fit(fitter, only, target)
+        return rules.StackedRule({only.name: rule}, np.ones(1), probability=False)

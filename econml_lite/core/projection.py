@@ -1,0 +1,92 @@
+"""The best linear predictor of the effect (Semenova and Chernozhukov 2021).
+
+Replace theta in a DML score by b(X)'theta, and solve it in the same final stage. The work is done
+on orthonormal columns, so that the median over splits does not depend on where X has its origin.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import null_space
+
+from ..errors import DataError
+from ..formula.part import Part
+from ..numerics.least_squares import LeastSquares
+from ..numerics.matrix import Matrix
+from ..numerics.rows import Array, means, side_by_side, weighted
+from .final_stage import Score, Solution, solve
+from .signals import Signal
+
+BAND_POINTS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """A formula's columns, made orthonormal."""
+
+    matrix: Matrix
+    intercept: bool
+    kept: Array  # the columns that earlier ones do not explain
+    transform: Array  # from the formula's columns to the orthonormal ones
+    relations: Array  # combinations of the formula's columns that are zero in every row
+    constant: Array | None  # the coefficients of a constant effect, if the columns allow one
+
+    @classmethod
+    def of(cls, part: Part, intercept: bool, weights: Array | None) -> "Basis":
+        matrix = part.matrix(intercept)
+        fit = LeastSquares(matrix, np.ones((matrix.n_rows, 1)), weights)
+        root, gram = fit.inverse_root, matrix.gram(weights)
+        left = np.delete(np.eye(len(gram)) - root @ (root.T @ gram), fit.kept, axis=1)
+        size = np.sqrt(np.delete(matrix.column_squares(None), fit.kept) / matrix.n_rows)
+        relations = matrix.unshift(left / np.where(size > 0, size, 1))
+        constant = root.T @ gram @ fit.coef[:, 0] if np.abs(fit.residuals).max() < 1e-6 else None
+        return cls(
+            matrix.times(root), intercept, fit.kept, matrix.unshift(root), relations, constant
+        )
+
+    def at(self, part: Part) -> Array:
+        """The orthonormal columns for new rows."""
+        matrix = part.matrix(self.intercept)
+        if (np.abs(matrix.matvec(matrix.reshift(self.relations))) > 1e-5).any():
+            raise DataError(
+                "Some new rows combine values in a way that the fit's data never do, so their "
+                "effect is not identified. Leave them out, or simplify the formula."
+            )
+        return matrix.matvec(matrix.reshift(self.transform))
+
+    def support(self) -> Array:
+        """Rows that stand for the whole sample in a uniform band, from typical to extreme."""
+        stored = Matrix(self.matrix.rows)
+        order = np.argsort(stored.row_squares())
+        spaced = np.linspace(0, len(order) - 1, BAND_POINTS).astype(int)
+        return stored.take(np.union1d(order[spaced], order[-BAND_POINTS // 3 :])).to_array()
+
+    def departures(self) -> Array:
+        """The combinations of the coefficients that are zero if the effect is the same for all."""
+        if self.constant is None:
+            return np.eye(len(self.kept))
+        return null_space(self.constant[None, :]).T
+
+    def lacking_variation(self, values: Array, weights: Array | None) -> Sequence[int]:
+        """The columns on which `values` do not vary, such as a group with no one treated."""
+        columns, k = self.matrix.to_array(), len(self.kept)
+        both = side_by_side(columns, weighted(columns, values - means(values, weights)))
+        kept = LeastSquares(Matrix(both), both[:, :0], weights).kept
+        return self.kept[np.unique(np.setdiff1d(np.arange(2 * k), kept) % k)].tolist()
+
+
+def project(score: Score, basis: Matrix, weights: Array | None) -> Solution:
+    """Solve E[b z (y - d b'theta)] = 0: the R-learner for a slope, the DR-learner for an ATE."""
+    if score.instruments is None:
+        signal = Signal.of([score], weights)
+        return solve(Score(signal.values, basis, None, score.partialled), signal.weights)
+    return solve(interacted(score, basis.to_array(), weights), weights)
+
+
+def interacted(score: Score, columns: Array, weights: Array | None) -> Score:
+    """An instrumented score with an effect for each column. A first stage joins the instruments."""
+    d, z = (side_by_side(np.asanyarray(v)) for v in (score.treatments, score.instruments))
+    if z.shape[1] > 1:
+        z = z @ LeastSquares(Matrix(z), d, weights).coef
+    return Score(score.outcome, d * columns, z * columns, score.partialled)
