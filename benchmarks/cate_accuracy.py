@@ -3,12 +3,15 @@
     python -m benchmarks.cate_accuracy [--draws 5] [--rows 2000]
 
 The designs are the four of Nie and Wager (2021), with six covariates and unit noise. The error is
-the RMSE against the true effect on new rows. The time runs from the data to those predictions.
+the RMSE against the true effect on new rows. The time is one core's, from the data to those
+predictions. EconML cross-fits on one split, and el.dml on several in small samples, so a
+second row gives ours with one split.
 """
 
 import argparse
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -59,15 +62,15 @@ def draw(design, generator, n):
     return pd.DataFrame(x.T, columns=NAMES).assign(d=d, y=y), effect
 
 
-def ours(data, new):
-    fit = el.dml("y ~ d | .", data)
+def ours(data, new, repeats=None):
+    fit = el.dml("y ~ d | .", data, repeats=repeats, n_jobs=1)
     return fit.cate("~ .", learner="stack").predict(new)["effect"]
 
 
 def causal_forest(data, new):
     from econml.dml import CausalForestDML
 
-    model = CausalForestDML(discrete_treatment=True, random_state=0)
+    model = CausalForestDML(discrete_treatment=True, random_state=0, n_jobs=1)
     return model.fit(data.y, data.d, X=data[NAMES]).effect(new[NAMES])
 
 
@@ -77,14 +80,19 @@ def dr_learner(data, new):
     return DRLearner(random_state=0).fit(data.y, data.d, X=data[NAMES]).effect(new[NAMES])
 
 
-METHODS = {"econml_lite": ours, "CausalForestDML": causal_forest, "DRLearner": dr_learner}
+METHODS = {
+    "ours": ours,
+    "ours, one split": partial(ours, repeats=1),
+    "CausalForestDML": causal_forest,
+    "DRLearner": dr_learner,
+}
 
 
 def measure(method, data, new, truth):
-    start = time.perf_counter()
+    start = time.process_time()
     with warnings.catch_warnings(action="ignore"):
         effect = method(data, new)
-    return np.sqrt(np.mean((effect - truth) ** 2)), time.perf_counter() - start
+    return np.sqrt(np.mean((effect - truth) ** 2)), time.process_time() - start
 
 
 def main():
@@ -93,7 +101,7 @@ def main():
     parser.add_argument("--rows", type=int, default=2000)
     options = parser.parse_args()
     few, truth = draw(trial, np.random.default_rng(0), 300)
-    for method in METHODS.values():  # so that no one is timed on imports
+    for method in list(METHODS.values())[1:]:  # so that no one is timed on imports
         measure(method, few, few, truth)
     rows = []
     for at, (title, design) in enumerate(DESIGNS.items()):
@@ -104,10 +112,11 @@ def main():
             new, truth = draw(design, generator, 2000)
             found.append([measure(method, data, new, truth) for method in METHODS.values()])
         errors, times = np.mean(found, axis=0).T
-        ratios = (f"{each / times[0]:.1f}x" for each in times[1:])
-        rows.append([title, *(f"{each:.3f}" for each in errors), f"{times[0]:.2f}", *ratios])
-    peers = [f"Time of {name}" for name in list(METHODS)[1:]]
-    headers = ["Design", *(f"RMSE of {name}" for name in METHODS), "Our seconds", *peers]
+        rows += [
+            [title, name, f"{error:.3f}", f"{seconds:.1f}", f"{times[2:].min() / seconds:.1f}x"]
+            for name, error, seconds in zip(METHODS, errors, times, strict=True)
+        ]
+    headers = ["Design", "Method", "RMSE", "Seconds", "Speed, over the faster peer"]
     print(tabulate(rows, headers, "github", disable_numparse=True))
 
 

@@ -8,14 +8,18 @@ import numpy as np
 
 from ..errors import FormulaError
 from ..formula.part import Part
+from ..numerics.policy_tree import binned, cut_points
 from ..numerics.rows import Array, Groups
 from . import learners, rules
 from .cross_fitting import CrossFitter, Nuisance
 from .features import Features
-from .folds import INNER_FOLDS, random_split
-from .presets import Examples, Preset
+from .folds import random_split
+from .presets import Examples, Preset, boosting
 from .signals import Signal
 from .workers import Workers
+
+BINS = 64
+STACKING_FOLDS = 3
 
 
 def effect_forest(data: Examples) -> Any:
@@ -33,6 +37,28 @@ def effect_forest(data: Examples) -> Any:
     return model.fit(data.x, data.y, sample_weight=data.weights)
 
 
+@dataclass(frozen=True, eq=False)
+class BinnedBoosting:
+    """Boosting on a few bins. With weights, scikit-learn takes far longer to bin than to boost."""
+
+    cuts: list[Array]
+    model: Any
+
+    @classmethod
+    def of(cls, data: Examples) -> "BinnedBoosting":
+        cuts = [cut_points(column, BINS) for column in data.x.T]
+        return cls(cuts, boosting(replace(data, x=binned(data.x, cuts))))
+
+    def predict(self, x: Array) -> Array:
+        return self.model.predict(binned(x, self.cuts))
+
+
+FOR_EFFECTS: dict[str, learners.Learner] = {
+    "forest": Preset("forest", effect_forest),
+    "boosting": Preset("boosting", BinnedBoosting.of),
+}
+
+
 def effect_learners(learner: Any, part: Part, signal: Signal) -> list[learners.Learner]:
     chosen = learners.members(learner, len(signal.values), len(part))
     for each in chosen:
@@ -44,8 +70,7 @@ def effect_learners(learner: Any, part: Part, signal: Signal) -> list[learners.L
                 f"{each.name} takes no sample_weight, which a slope or a weighted fit needs. Use "
                 "a learner such as 'forest', or an unweighted fit with estimand='ate'."
             ) from None
-    forest = Preset("forest", effect_forest)
-    return [forest if each is learners.PRESETS["forest"] else each for each in chosen]
+    return [FOR_EFFECTS.get(e.name, e) if isinstance(e, Preset) else e for e in chosen]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +89,7 @@ class EffectLearner:
         signal = self.signal.take(rows)
         clusters = [Groups.of(groups.codes[rows]) for groups in self.clusters.values()]
         clusters = sorted(clusters, key=lambda groups: groups.count)[:1]
-        folds = min([INNER_FOLDS + 1, *(groups.count for groups in clusters)])
+        folds = min([STACKING_FOLDS, *(groups.count for groups in clusters)])
         generator = np.random.default_rng(self.seed)
         split = random_split(folds, np.zeros(len(rows), dtype=int), clusters, generator)
         target, chosen = Nuisance("the effect", signal.values), {"outcome": list(self.members)}

@@ -81,12 +81,17 @@ def project(score: Score, basis: Matrix, weights: Array | None) -> Solution:
     if score.instruments is None:
         signal = Signal.of([score], weights)
         return solve(Score(signal.values, basis, None, score.partialled), signal.weights)
-    return solve(interacted(score, basis.to_array(), weights), weights)
+    (d, z), columns = _instrumented(score, weights), basis.to_array()
+    return solve(Score(score.outcome, d * columns, z * columns, score.partialled), weights)
 
 
-def interacted(score: Score, columns: Array, weights: Array | None) -> Score:
-    """An instrumented score with an effect for each column. A first stage joins the instruments."""
+def first_stage(score: Score, basis: Matrix, weights: Array | None) -> Solution:
+    """The effect of the instrument on the treatment, on the same basis."""
+    d, z = _instrumented(score, weights)
+    return project(Score(d[:, 0], z, None, score.partialled), basis, weights)
+
+
+def _instrumented(score: Score, weights: Array | None) -> tuple[Array, Array]:
+    """The treatment, and one instrument for it: of several, their best combination."""
     d, z = (side_by_side(np.asanyarray(v)) for v in (score.treatments, score.instruments))
-    if z.shape[1] > 1:
-        z = z @ LeastSquares(Matrix(z), d, weights).coef
-    return Score(score.outcome, d * columns, z * columns, score.partialled)
+    return d, z if z.shape[1] == 1 else z @ LeastSquares(Matrix(z), d, weights).coef

@@ -1,7 +1,7 @@
 """What a DML fit knows of each row's effect, beside the variables that the effect may vary with."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 

@@ -36,8 +36,8 @@ def sequential_folds(
             pairs.append((earlier, held_out))
     if not pairs:
         raise DataError(
-            f"These {len(rows):,} rows hold too few {'clusters' if clusters else 'people'} to learn "
-            "on some folds and judge on others. Compare a few groups instead: fit.cate('~ group')."
+            f"These {len(rows):,} rows hold too few {'clusters' if clusters else 'people'} to "
+            "learn on some folds and judge on others. Compare groups instead: fit.cate('~ group')."
         )
     return pairs
 
@@ -63,9 +63,9 @@ class Judge:
         """The average effect, and its slope on the prediction; NaN if that does not vary."""
         score = Score(self.signal.values, Matrix.with_intercept(centred), None, self.partialled)
         solution = solve(score, self.signal.weights)
-        missing, blank = (0, 2 - solution.stage.rank), {"constant_values": np.nan}
-        covariance = self.variance.covariance(solution)
-        return np.pad(solution.coef, missing, **blank), np.pad(covariance, missing, **blank)  # type: ignore[call-overload]
+        coef, covariance, k = np.full(2, np.nan), np.full((2, 2), np.nan), solution.stage.rank
+        coef[:k], covariance[:k, :k] = solution.coef, self.variance.covariance(solution)
+        return coef, covariance
 
     def group_effects(self, members: Array) -> tuple[Array, Array]:
         """The average effect in each of some groups, which may overlap: a row of `members` each."""

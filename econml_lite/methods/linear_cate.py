@@ -11,11 +11,11 @@ import pandas as pd
 from ..core import joint
 from ..core.final_stage import Score, Solution
 from ..core.partial_out import dropped_note
-from ..core.projection import Basis, interacted, project
+from ..core.projection import Basis, first_stage, project
 from ..core.repeats import median_rule
 from ..core.signals import Modifiers
 from ..core.variance import Variance
-from ..core.weak_instruments import FirstStage, wald
+from ..core.weak_instruments import WEAK_BELOW, wald
 from ..errors import DataError, FormulaError, listing
 from ..formula.coding import code_terms
 from ..formula.design import INTERCEPT, Design
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 FINAL_STAGES = {"slope": "R-learner", "ate": "doubly robust learner"}
 CURVE_POINTS, MOST_CURVES = 200, 5
+THIN = 10  # a group with fewer rows or clusters has an unreliable error
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -61,11 +62,9 @@ class LinearCATE(Fit):
         )
         df, back = variance.df(*solutions), basis.transform[basis.kept]
         test = _test(basis.departures(), theta, covariance, df)
-        first_stage = None
+        warnings = _thin_groups(design, modifiers)
         if fit.first_stage:
-            columns = design.d.matrix(design.intercept).to_array()[:, basis.kept]
-            stages = [interacted(score, columns, weights) for score in scores]
-            first_stage = FirstStage.of(stages, weights, variance)
+            warnings += _weakness(first_stage(scores[0], basis.matrix, weights), basis, variance)
         facts = {"Final stage": FINAL_STAGES.get(fit.estimand), "Same effect for all": test}
         notes = [note for note in design.notes if design.intercept and note.startswith("Base")]
         notes += dropped_note("column", np.delete(names, basis.kept).tolist())
@@ -74,7 +73,6 @@ class LinearCATE(Fit):
             estimates=back @ theta,
             covariance=back @ covariance @ back.T,
             df=df,
-            first_stage=first_stage,
             heterogeneity=test,
             treatment=fit.names[at],
             design=design,
@@ -82,7 +80,7 @@ class LinearCATE(Fit):
             theta=theta,
             theta_covariance=covariance,
             seed=fit.plan.seed,
-            **described(fit, at, modifiers, facts, notes),
+            **described(fit, at, modifiers, facts, notes, warnings),
         )
 
     def predict(self, new: Any, level: float = 0.95) -> pd.DataFrame:
@@ -109,7 +107,9 @@ class LinearCATE(Fit):
     def _plots(self) -> dict[str, Callable[["Axes | None"], "Axes"]]:
         """A plot along each variable, named after it, and the coefficients."""
         names = self.design.columns_of("treatments")
-        along = {name: partial(self._plot_along, name) for name in sorted(names, key=self._is_group)}
+        along = {
+            name: partial(self._plot_along, name) for name in sorted(names, key=self._is_group)
+        }
         if _is_one_grouping(self.design):
             return {"groups": self._plot_groups} | super()._plots()
         return along | super()._plots()
@@ -121,10 +121,14 @@ class LinearCATE(Fit):
         from ..report import effect_plots
 
         label = f"Effect of {self.treatment} on {self.outcome}"
-        return effect_plots.groups(with_bands(self, self.seed), "", label, ax)
+        frame, across = with_bands(self, self.seed), self.design.model.labels("treatments")[0]
+        for layout in self.design.recipe.layouts.values():  # the axis names the variables
+            frame.index = frame.index.str.replace(f"{layout.node.label}[", "[", regex=False)
+        frame.index = frame.index.str[1:-1].str.replace("]:[", ", ", regex=False)
+        return effect_plots.groups(frame, across, label, ax)
 
     def _plot_along(self, name: str, ax: "Axes | None") -> "Axes":
-        """Vary one variable. A small category gives a curve for each level; the rest stay typical."""
+        """Vary one variable, with a curve for each level of a small category. Hold the rest."""
         from ..report import effect_plots
 
         design, label = self.design, f"Effect of {self.treatment} on {self.outcome}"
@@ -137,7 +141,11 @@ class LinearCATE(Fit):
         grid = (values if few else values.iloc[spaced]).drop_duplicates()
         small = (n for n in data if self._is_group(n) and data[n].nunique() <= MOST_CURVES)
         by = None if few else next(small, None)
-        levels = {} if by is None else {f"{by} = {v}": {by: v} for v in np.unique(data.pop(by))}
+        levels = (
+            {}
+            if by is None
+            else {f"{by} = {v}": {by: v} for v in data.pop(by).sort_values().unique()}
+        )
         typical = {
             n: v.mode().iloc[0] if self._is_group(n) else v.sort_values().iloc[len(v) // 2]
             for n, v in data.items()
@@ -158,7 +166,12 @@ def with_bands(estimates: Any, seed: int) -> pd.DataFrame:
 
 
 def described(
-    fit: DMLFit, at: int, modifiers: Modifiers, facts: dict[str, Any], notes: Sequence[str]
+    fit: DMLFit,
+    at: int,
+    modifiers: Modifiers,
+    facts: dict[str, Any],
+    notes: Sequence[str],
+    warnings: Sequence[str] = (),
 ) -> dict[str, Any]:
     """The fields of a `Fit` that say what the model was."""
     model = modifiers.design.model
@@ -172,7 +185,7 @@ def described(
         "roles": {**fit.roles, "Effect varies with": model.labels("treatments")},
         "facts": inherited | {"Standard errors": str(modifiers.variance)} | own,
         "notes": (*modifiers.notes, *notes),
-        "warnings": fit.warnings,
+        "warnings": (*fit.warnings, *warnings),
     }
 
 
@@ -220,6 +233,35 @@ def _check_clusters(solution: Solution, variance: Variance) -> None:
                 f"Some of these effects rest on a single cluster of {name}, or outnumber the "
                 "clusters, so they have no standard error. Use groups that span many clusters."
             )
+
+
+def _thin_groups(design: Design, modifiers: Modifiers) -> list[str]:
+    if not _is_one_grouping(design):
+        return []
+    dummies, ones = design.d.matrix(intercept=False), np.ones(design.nobs)
+    counts = [
+        (dummies.group_sums(ones, groups.codes, groups.count) > 0).sum(axis=0)
+        for groups in modifiers.clusters.values()
+    ]
+    fewest = np.min([dummies.crossprod(ones), *counts], axis=0)
+    thin = [name for name, n in zip(design.d.names, fewest, strict=True) if 0 < n < THIN]
+    message = (
+        f"Fewer than {THIN} {'clusters' if counts else 'rows'} stand behind {listing(thin)}, so "
+        "the standard error there is too small. Merge small groups."
+    )
+    return [message] * bool(thin)
+
+
+def _weakness(stage: Solution, basis: Basis, variance: Variance) -> list[str]:
+    """An instrument that is strong on the whole can be weak for some people."""
+    columns, covariance = basis.matrix.to_array(), variance.covariance(stage)
+    spread = ((columns @ covariance) * columns).sum(axis=1)
+    share = np.mean((columns @ stage.coef) ** 2 < WEAK_BELOW * spread)
+    message = (
+        f"The instrument is weak (first-stage F below {WEAK_BELOW}) for {share:.0%} of the rows, "
+        "so their intervals cannot be trusted. Merge groups, or use fewer terms."
+    )
+    return [message] * bool(share >= 0.01)
 
 
 def _test(contrasts: Array, theta: Array, covariance: Array, df: float) -> Test | None:

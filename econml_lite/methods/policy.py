@@ -108,12 +108,14 @@ class Policy(Printed):
             [str(name), number(gain, digits), number(se, digits), interval(low, high, digits)]
             for name, gain, se, _, _, low, high in self.tidy().itertuples()
         ]
-        values.insert(len(self.actions), ["Treat no one", "0", "", ""])
+        values.insert(len(values) // 2 + 1, ["Treat no one", "0", "", ""])
         return summaries.compose(
             self.title,
             self.warnings,
             Grid([["If", "Then", "Share"]], [rules]),
-            Grid([["Held-out gain per person", "Estimate", "Std. error", "95% interval"]], [values]),
+            Grid(
+                [["Held-out gain per person", "Estimate", "Std. error", "95% interval"]], [values]
+            ),
             summaries.facts({**self.facts, "Observations": self.nobs}, digits),
             self.notes,
         )
@@ -171,7 +173,7 @@ def policy(
     --------
     >>> college = wages.assign(college=wages.education >= 16)
     >>> fit = el.dml("wage ~ college | age + female", college, estimand="ate", learner="linear")
-    >>> fit.policy("~ age", depth=1, cost=6).rules["action"].tolist()
+    >>> fit.policy("~ age", depth=1, cost=8).rules["action"].tolist()
     ['do not treat', 'treat']
     """
     _check_options(depth, budget, min_leaf, bins)
@@ -184,20 +186,18 @@ def policy(
         side_by_side(*(each.score.outcome for each in repeat.solutions))[modifiers.rows] - costs
         for repeat in repeats
     ]
-    found = []
+    rivals, found = _rivals(fit.names, budget), []
     for repeat, gain in zip(repeats, gains, strict=True):
         arms = np.full(len(x), -1)
         for earlier, rows in sequential_folds(repeat.split, modifiers.rows, modifiers.clusters):
             tree = best_tree(x[earlier], gain[earlier], mass[earlier], depth, min_leaf, budget)
             arms[rows] = assign(tree, x[rows])
-        found.append(_held_out_values(arms, gain, modifiers))
+        found.append(_held_out_values(arms, gain, rivals, modifiers))
     estimates, covariance = median_rule(*zip(*found, strict=True))
 
     tree = best_tree(x, np.mean(gains, axis=0), mass, depth, min_leaf, budget)
-    several = len(fit.names) > 1
-    actions = ["base level", *fit.names] if several else ["do not treat", "treat"]
-    rivals = [f"{name} for everyone" for name in fit.names] if several else ["Treat everyone"]
-    names = ["Policy", *rivals, *(f"Policy less '{rival}'" for rival in rivals)]
+    actions = ["base level", *fit.names] if len(fit.names) > 1 else ["do not treat", "treat"]
+    names = ["Policy", *(f"{start} {who}" for start in ("Treat", "Policy less") for who in rivals)]
     leaves = {
         " and ".join(path) or "anyone": (actions[arm], means(1.0 * member, mass))
         for path, arm, member in _leaves(tree, questions, x)
@@ -230,10 +230,23 @@ def policy(
     )
 
 
-def _held_out_values(arms: Array, gains: Array, modifiers: Modifiers) -> tuple[Array, Array]:
-    """The mean gain from these arms, from each arm for all, and the differences; -1 is left out."""
+def _rivals(names: Sequence[str], budget: float) -> dict[str, Array]:
+    """Rules that need no learning, with the chance that each gives of each arm."""
+    shares = {"everyone": 1.0} | ({f"{100 * budget:.3g}% at random": budget} if budget < 1 else {})
+    return {
+        who + f" with {name}" * (len(names) > 1): share * chance
+        for who, share in shares.items()
+        for name, chance in zip(names, np.eye(len(names)), strict=True)
+    }
+
+
+def _held_out_values(
+    arms: Array, gains: Array, rivals: Mapping[str, Array], modifiers: Modifiers
+) -> tuple[Array, Array]:
+    """The mean gain from these arms, from each rival, and the differences. Arm -1 is left out."""
     earned = side_by_side(np.zeros(len(arms)), gains)[np.arange(len(arms)), arms]
-    columns = side_by_side(earned, gains, earned[:, None] - gains)
+    others = gains @ side_by_side(*rivals.values())
+    columns = side_by_side(earned, others, earned[:, None] - others)
     weights = weighted(1.0 * (arms >= 0), modifiers.weights)
     found = [solve(Score(column), weights) for column in columns.T]
     return np.concatenate([each.coef for each in found]), modifiers.variance.covariance(*found)

@@ -107,8 +107,8 @@ class _Search:
         if budget < 1:
             total[room < 0] = -np.inf
         root, option = np.unravel_index(total.argmax(), total.shape)
-        partner = np.broadcast_to(partners, total.shape)[root, option]
-        sides = self._subtree(yes[:, root], option), self._subtree(no[:, root], partner)
+        partner = int(np.broadcast_to(partners, total.shape)[root, option])
+        sides = self._subtree(yes[:, root], int(option)), self._subtree(no[:, root], partner)
         return Split(*self.questions[root], *sides) if root else sides[0]
 
     def _price(self, n_yes: Array, n_no: Array) -> Array:
@@ -125,8 +125,8 @@ class _Search:
         mass = np.stack([yes[MASS], no[MASS]], axis=-1) @ PATTERNS.T
         return gain.reshape(len(gain), -1), mass.reshape(len(gain), -1)
 
-    def _subtree(self, yes: Array, option: int | np.integer) -> Split | int:
-        question, pattern = divmod(int(option), len(PATTERNS))
+    def _subtree(self, yes: Array, option: int) -> Split | int:
+        question, pattern = divmod(option, len(PATTERNS))
         leaves = yes[GAINS, question], yes[GAINS, 0] - yes[GAINS, question]
         arms = (PATTERNS[pattern] * (1 + np.argmax(leaves, axis=1))).tolist()
         return Split(*self.questions[question], *arms) if question else arms[0]

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -21,12 +22,10 @@ def held_at(values: Mapping[str, object]) -> str:
 
 
 def _shade(ax: Axes, frame: pd.DataFrame, shade: str, pointwise: bool, named: bool) -> None:
-    band = {"color": shade, "alpha": 0.15, "linewidth": 0}
+    fill = partial(ax.fill_between, frame.index, color=shade, linewidth=0)
     if pointwise:
-        ends = frame["ci_low"], frame["ci_high"]
-        ax.fill_between(frame.index, *ends, label=POINTWISE, **band | {"alpha": 0.28})
-    ends = frame["band_low"], frame["band_high"]
-    ax.fill_between(frame.index, *ends, label=UNIFORM if named else None, **band)
+        fill(frame["ci_low"], frame["ci_high"], alpha=0.28, label=POINTWISE)
+    fill(frame["band_low"], frame["band_high"], alpha=0.15, label=UNIFORM if named else None)
 
 
 def curves(
