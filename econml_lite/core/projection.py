@@ -18,7 +18,7 @@ from ..numerics.rows import Array, means, side_by_side, weighted
 from .final_stage import Score, Solution, solve
 from .signals import Signal
 
-BAND_POINTS = 300
+BAND_POINTS, MOST_POINTS = 30, 1000  # for each coefficient, and in all
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +59,9 @@ class Basis:
         """Rows that stand for the whole sample in a uniform band, from typical to extreme."""
         stored = Matrix(self.matrix.rows)
         order = np.argsort(stored.row_squares())
-        spaced = np.linspace(0, len(order) - 1, BAND_POINTS).astype(int)
-        return stored.take(np.union1d(order[spaced], order[-BAND_POINTS // 3 :])).to_array()
+        count = min(BAND_POINTS * len(self.kept), MOST_POINTS)
+        spaced = np.linspace(0, len(order) - 1, count).astype(int)
+        return stored.take(np.union1d(order[spaced], order[-count // 5 :])).to_array()
 
     def departures(self) -> Array:
         """The combinations of the coefficients that are zero if the effect is the same for all."""

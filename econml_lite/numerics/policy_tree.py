@@ -29,9 +29,10 @@ class Split:
 
 def cut_points(values: Array, bins: int) -> Array:
     """Every value but the largest if there are few, and otherwise evenly spaced quantiles."""
-    cuts = np.unique(values)
+    ordered = np.sort(values)
+    cuts = ordered[np.r_[True, ordered[1:] > ordered[:-1]]]
     if len(cuts) > bins:
-        cuts = np.unique(np.quantile(values, np.arange(1, bins + 1) / bins, method="lower"))
+        cuts = np.unique(ordered[(len(values) - 1) * np.arange(1, bins + 1) // bins])
     return cuts[:-1]
 
 
