@@ -94,5 +94,5 @@ def first_stage(score: Score, basis: Matrix, weights: Array | None) -> Solution:
 
 def _instrumented(score: Score, weights: Array | None) -> tuple[Array, Array]:
     """The treatment, and one instrument for it: of several, their best combination."""
-    d, z = (side_by_side(np.asanyarray(v)) for v in (score.treatments, score.instruments))
+    d, z = score.d, score.z
     return d, z if z.shape[1] == 1 else z @ LeastSquares(Matrix(z), d, weights).coef

@@ -31,7 +31,7 @@ class Signal:
         """
         if scores[0].treatments is None:
             return cls(np.mean([score.outcome for score in scores], axis=0), weights)
-        pairs = [(score.outcome, np.ravel(np.asanyarray(score.treatments))) for score in scores]
+        pairs = [(score.outcome, score.d[:, 0]) for score in scores]
         squares = np.mean([d**2 for _, d in pairs], axis=0)
         squares = np.maximum(squares, floor * squares.mean())
         return cls(np.mean([y * d for y, d in pairs], axis=0) / squares, weighted(squares, weights))
