@@ -92,12 +92,13 @@ class EffectLearner:
         folds = min([STACKING_FOLDS, *(groups.count for groups in clusters)])
         split = random_split(folds, np.zeros(len(rows), dtype=int), clusters, [self.seed])
         target, chosen = Nuisance("the effect", signal.values), {"outcome": list(self.members)}
-        with Workers(1) as workers:
-            fitter = CrossFitter(
-                self.features(rows), chosen, split, self.seed, workers, signal.weights, clusters
-            )
-            if len(self.members) > 1:
-                return rules.fit_rule(fitter, target)[0]
-            (only,) = self.members  # with nothing to weigh, cross-fitting would be wasted
-            rule = rules._fit(fitter, only, target)
+        workers = Workers(1)
+        workers.bar.close()  # the caller runs these fits side by side, under one bar
+        fitter = CrossFitter(
+            self.features(rows), chosen, split, self.seed, workers, signal.weights, clusters
+        )
+        if len(self.members) > 1:
+            return rules.fit_rule(fitter, target)[0]
+        (only,) = self.members  # with nothing to weigh, cross-fitting would be wasted
+        rule = rules._fit(fitter, only, target)
         return rules.StackedRule({only.name: rule}, np.ones(1), probability=False)

@@ -214,6 +214,7 @@ def policy(
         "Held-out rows": int((arms >= 0).sum()),
     }
     note = "The rules use every row. Their value is that of trees learned on earlier folds."
+    note += " Each line is a median over the splits, so they need not add up." * (len(repeats) > 1)
     return Policy(
         title=f"Policy: {listing(fit.names)} {' '.join(formula.split())}",
         tree=tree,

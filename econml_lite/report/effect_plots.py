@@ -75,5 +75,6 @@ def calibration(frame: pd.DataFrame, label: str, ax: Axes | None = None) -> Axes
     _whiskers(ax, frame["predicted"].to_numpy(), frame)
     ends = [frame["predicted"].min(), frame["predicted"].max()]
     ax.plot(ends, ends, color=colour(1), label="perfect calibration")
-    legend(ax)
+    legend(ax, loc="upper center", bbox_to_anchor=(0.5, 1.02), ncols=3)
+    ax.margins(y=0.12)
     return ax
