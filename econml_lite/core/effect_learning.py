@@ -90,7 +90,7 @@ class EffectLearner:
         clusters = [Groups.of(groups.codes[rows]) for groups in self.clusters.values()]
         clusters = sorted(clusters, key=lambda groups: groups.count)[:1]
         folds = min([STACKING_FOLDS, *(groups.count for groups in clusters)])
-        split = random_split(folds, np.zeros(len(rows), dtype=int), clusters, [self.seed])
+        split = random_split(folds, np.zeros(len(rows), dtype=int), clusters, (self.seed,))
         target, chosen = Nuisance("the effect", signal.values), {"outcome": list(self.members)}
         workers = Workers(1)
         workers.bar.close()  # the caller runs these fits side by side, under one bar
