@@ -165,7 +165,7 @@ RACES = {
         fixed_effects, 800_000, 80_000, 9000
     ),
     "2SLS, 3,000 x 15": partial(instruments, 3000, 15),
-    "2SLS, 400,000 x 30": partial(instruments, 400_000, 30),
+    "2SLS, 100,000 x 20": partial(instruments, 100_000, 20),
     "Post-Lasso, 20,000 x 200": partial(post_lasso, 20_000, 200, 10),
     "Post-Lasso, 300 x 1,500": partial(post_lasso, 300, 1500),
     "New process to first table": partial(start_up, command=False),

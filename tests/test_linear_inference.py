@@ -113,6 +113,9 @@ def test_each_treatment_gets_its_own_conditional_f(data):
     assert el.ols("y ~ e | x | z + a", twin).first_stage_f > 100  # alone, each looks strong
     assert (fit.first_stage_f < 10).all()
     assert fit.weak_instruments
+    by_group = el.ols("y ~ d:g | x*g | z:g", data).first_stage_f
+    alone = el.ols("y ~ d | x | z", data[data.g == "p"]).first_stage_f
+    assert by_group["d:g[p]"] == pytest.approx(alone, rel=0.01)
 
 
 def test_a_wald_test_equals_a_reparametrised_regression(wages):

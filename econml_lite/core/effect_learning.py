@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..errors import FormulaError
 from ..formula.part import Part
-from ..numerics.policy_tree import binned, cut_points
-from ..numerics.rows import Array, Groups
+from ..numerics.rows import Array, Groups, extremes
 from . import learners, rules
 from .cross_fitting import CrossFitter, Nuisance
 from .features import Features
@@ -18,7 +18,6 @@ from .presets import Examples, Preset, boosting
 from .signals import Signal
 from .workers import Workers
 
-BINS = 64
 STACKING_FOLDS = 3
 
 
@@ -37,25 +36,9 @@ def effect_forest(data: Examples) -> Any:
     return model.fit(data.x, data.y, sample_weight=data.weights)
 
 
-@dataclass(frozen=True, eq=False)
-class BinnedBoosting:
-    """Boosting on a few bins. With weights, scikit-learn takes far longer to bin than to boost."""
-
-    cuts: list[Array]
-    model: Any
-
-    @classmethod
-    def of(cls, data: Examples) -> "BinnedBoosting":
-        cuts = [cut_points(column, BINS) for column in data.x.T]
-        return cls(cuts, boosting(replace(data, x=binned(data.x, cuts))))
-
-    def predict(self, x: Array) -> Array:
-        return self.model.predict(binned(x, self.cuts))
-
-
 FOR_EFFECTS: dict[str, learners.Learner] = {
     "forest": Preset("forest", effect_forest),
-    "boosting": Preset("boosting", BinnedBoosting.of),
+    "boosting": Preset("boosting", partial(boosting, leaf=20)),
 }
 
 
@@ -92,13 +75,12 @@ class EffectLearner:
         folds = min([STACKING_FOLDS, *(groups.count for groups in clusters)])
         split = random_split(folds, np.zeros(len(rows), dtype=int), clusters, (self.seed,))
         target, chosen = Nuisance("the effect", signal.values), {"outcome": list(self.members)}
-        workers = Workers(1)
-        workers.bar.close()  # the caller runs these fits side by side, under one bar
+        workers = Workers(1, quiet=True)  # the caller runs these fits side by side, under one bar
         fitter = CrossFitter(
             self.features(rows), chosen, split, self.seed, workers, signal.weights, clusters
         )
         if len(self.members) > 1:
             return rules.fit_rule(fitter, target)[0]
         (only,) = self.members  # with nothing to weigh, cross-fitting would be wasted
-        rule = rules._fit(fitter, only, target)
-        return rules.StackedRule({only.name: rule}, np.ones(1), probability=False)
+        rule = rules.fit_member(fitter, only, target)
+        return rules.StackedRule({only.name: rule}, np.ones(1), False, extremes(signal.values))

@@ -94,7 +94,7 @@ class SmoothBasis:
     @classmethod
     def of(cls, sample: Array) -> "SmoothBasis":
         low, high = np.quantile(sample, [0.005, 0.995], axis=0)
-        reach = np.where(high > low, high - low, np.inf)
+        reach = np.where(high > low, (high - low) / 4, np.inf)
         fences = np.array([low - reach, high + reach])
         sample = np.clip(sample, *fences)
         centre, spread = sample.mean(axis=0), sample.std(axis=0)

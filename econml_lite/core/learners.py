@@ -64,8 +64,8 @@ class Estimator:
             raise DataError(
                 f"{self.name} is a classifier, so it needs predict_proba and a two-valued target, "
                 f"and cannot learn {name}. Pass a regressor, or one learner for each role: "
-                "learner={'outcome': regressor, 'treatment': classifier}. With fe(), every "
-                "target is demeaned, and needs a regressor."
+                "learner={'outcome': regressor, 'treatment': classifier}. With fe(), "
+                "every target is demeaned, and needs a regressor."
             )
         if has_weights and not has_fit_parameter(self._final_step()[1], "sample_weight"):
             raise FormulaError(

@@ -1,14 +1,18 @@
 """Trees, forests, boosting and neural nets, set up to work untuned on data in any units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ..numerics.bins import binned, cut_points
 from ..numerics.rows import Array, means
 from .folds import inner_folds, is_two_valued
+
+BINS = 250
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +32,12 @@ class Examples:
             self.x[rows], self.y[rows], weights, self.cell[rows], self.probability, self.seed
         )
 
-    def validation_splits(self) -> list[tuple["Examples", "Examples"]]:
-        return [
+    def validation_splits(self) -> Iterator[tuple["Examples", "Examples"]]:
+        return (
             (self.take(fitted[self.cell]), self.take(scored[self.cell]))
             for fitted, scored in inner_folds(np.bincount(self.cell) > 0)
             if fitted.any()
-        ]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,9 +133,11 @@ def forest(data: Examples) -> Any:
     return model.fit(data.x, data.y, sample_weight=data.weights)
 
 
-def boosting(data: Examples) -> Any:
+def boosting(data: Examples, leaf: int = 5) -> Any:
     """Shallow trees, added until the error on one held-out cell stops falling."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer
 
     n = len(data.y)
     kind = HistGradientBoostingClassifier if data.probability else HistGradientBoostingRegressor
@@ -139,25 +145,30 @@ def boosting(data: Examples) -> Any:
         learning_rate=0.15,
         max_iter=500,
         max_leaf_nodes=4 if n < 300 else 8 if n < 20_000 else 24,
-        min_samples_leaf=int(np.clip(n // 20, 3, 20)),
+        min_samples_leaf=int(np.clip(n // 20, 3, 20 if is_two_valued(data.y) else leaf)),
         l2_regularization=1.0,
         early_stopping=True,
         n_iter_no_change=6,
         random_state=data.seed,
     )
+    # With weights, scikit-learn takes far longer to bin than to boost, so the bins are made here.
+    to_bins = partial(binned, cuts=[cut_points(column, BINS) for column in data.x.T])
+    data = replace(data, x=to_bins(data.x))
     for fitted, scored in data.validation_splits():
         if not data.probability or np.ptp(fitted.y):
             held_out = {"X_val": scored.x, "y_val": scored.y, "sample_weight_val": scored.weights}
-            return model.fit(fitted.x, fitted.y, sample_weight=fitted.weights, **held_out)
-    model.set_params(early_stopping=False, max_iter=10)  # too few rows to hold any out
-    return model.fit(data.x, data.y, sample_weight=data.weights)
+            model.fit(fitted.x, fitted.y, sample_weight=fitted.weights, **held_out)
+            break
+    else:  # too few rows to hold any out
+        model.set_params(early_stopping=False, max_iter=10).fit(data.x, data.y, data.weights)
+    return make_pipeline(FunctionTransformer(to_bins), model)
 
 
 def neural_net(data: Examples) -> Any:
     """Two hidden layers of ReLUs, stopped at the epoch that does best on one held-out cell."""
     from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-    fitted, scored = next(iter(data.validation_splits()), (data, data))
+    fitted, scored = next(data.validation_splits(), (data, data))
     batch = int(min(np.clip(len(fitted.y) // 16, 16, 512), len(fitted.y)))
     kind = MLPClassifier if data.probability else MLPRegressor
     model = kind(

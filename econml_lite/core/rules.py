@@ -60,7 +60,9 @@ def fit_rule(fitter: CrossFitter, nuisance: Nuisance) -> tuple[StackedRule, Lear
     (learned,) = fitter([nuisance])
     learners = fitter.learners_for(nuisance)
     names = distinct_names(learners)
-    members = {name: _fit(fitter, e, nuisance) for name, e in zip(names, learners, strict=True)}
+    members = {
+        name: fit_member(fitter, e, nuisance) for name, e in zip(names, learners, strict=True)
+    }
     shares = np.array([learned.weights.get(name, 1.0) for name in names])
     return StackedRule(members, shares, nuisance.probability, extremes(nuisance.target)), learned
 
@@ -75,7 +77,7 @@ def whole_sample(
     return data, np.ones(fitter.split.n_cells, dtype=bool)
 
 
-def _fit(fitter: CrossFitter, learner: Learner, nuisance: Nuisance) -> LinearRule | RowRule:
+def fit_member(fitter: CrossFitter, learner: Learner, nuisance: Nuisance) -> LinearRule | RowRule:
     if isinstance(learner, LinearLearner):
         data, cells = whole_sample(fitter, nuisance, learner.smooth)
         logit = nuisance.probability and bool(fitter.features.names)

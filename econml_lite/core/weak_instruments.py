@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import linalg, special
 
-from ..numerics.rows import Array
+from ..numerics.rows import Array, sums_of_squares
 from .final_stage import Score, solve
 from .variance import Variance
 
@@ -158,11 +158,17 @@ def wald(estimate: Array, covariance: Array) -> float:
 
 def _conditional_f(score: Score, weights: Array | None, variance: Variance) -> list[float]:
     """Each treatment's F given the other treatments (Sanderson and Windmeijer 2016)."""
-    d, z = score.d, score.z
+    d, z = score.d, score.z / np.sqrt(sums_of_squares(score.z))
     k, statistics = d.shape[1], []
     for j in range(k):
         others = replace(score, outcome=d[:, j], treatments=d[:, np.arange(k) != j])
         own = solve(others, weights).residual
         first = solve(replace(score, outcome=own, treatments=z, instruments=None), weights)
-        statistics.append(wald(first.coef, variance.covariance(first)) / (z.shape[1] - k + 1))
+        covariance = variance.covariance(first)
+        # An instrument that acts only in other rows, as in z:group, has neither effect nor error.
+        size = first.coef**2 + np.diag(covariance)
+        acts = size > 1e-20 * size.max()
+        statistics.append(
+            wald(first.coef[acts], covariance[np.ix_(acts, acts)]) / (z.shape[1] - k + 1)
+        )
     return statistics

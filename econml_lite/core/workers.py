@@ -33,7 +33,14 @@ def _on_one_thread(job: Callable[[], Any]) -> Any:
 class Workers:
     """Runs `batches` batches of jobs through joblib, so that its backends, such as Dask, apply."""
 
-    def __init__(self, n_jobs: int, batches: int = 1, title: str = "", processes: bool = False):
+    def __init__(
+        self,
+        n_jobs: int,
+        batches: int = 1,
+        title: str = "",
+        processes: bool = False,
+        quiet: bool = False,
+    ):
         if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
             raise FormulaError(f"n_jobs is a number of workers, or -1 for all, not {n_jobs!r}.")
         self.n_jobs, self.left, self.processes = n_jobs, batches, processes
@@ -44,7 +51,7 @@ class Workers:
             desc=title,
             delay=PATIENCE,
             leave=False,
-            disable=not watched,
+            disable=quiet or not watched,
             bar_format=shape,
         )
 
@@ -53,7 +60,9 @@ class Workers:
         start, results = time.perf_counter(), []
         if jobs:
             prefer = "processes" if self.processes else "threads"
-            parallel = Parallel(self.n_jobs, prefer=prefer, return_as="generator")
+            parallel = Parallel(
+                self.n_jobs if len(jobs) > 1 else 1, prefer=prefer, return_as="generator"
+            )
             # Threads share BLAS's setting, so it is held here while they come and go.
             with _thread_pools("sklearn" in sys.modules).limit(limits=1):
                 for result in parallel(delayed(_on_one_thread)(job) for job in jobs):

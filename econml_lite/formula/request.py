@@ -15,7 +15,7 @@ from .sample import Sample
 from .syntax import Node, name_node, parse_expression, quoted
 from .table import Table
 from .terms import ROLES, Model, as_category, read_model
-from .values import State
+from .values import Factor, State
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +88,10 @@ class Request:
         sample = Sample(table, state)
         for role, nodes in self.variables.items():
             # Looking for repeated rows pays where columns multiply.
-            expands = len(nodes) > 1 or any(node.kind != "name" for node in nodes.values())
-            sample.add(role, nodes, group=role == "controls" or (role in ROLES and expands))
+            expands = role in ROLES and (
+                len(nodes) > 1 or any(not _is_plain_number(node, table) for node in nodes.values())
+            )
+            sample.add(role, nodes, group=role == "controls" or expands)
         sample.drop_incomplete()
         if within is not None:
             sample.drop(~np.isin(sample.positions(), within))
@@ -104,6 +106,12 @@ class Request:
             alone = singletons([sample.groups(keys) for keys in self.model.effects.values()])
             sample.drop(alone, "a fixed effect has a single row")
         return sample
+
+
+def _is_plain_number(node: Node, table: Table) -> bool:
+    if node.kind != "name" or node.value not in table:
+        return False
+    return not isinstance(table.column(node.value), Factor)
 
 
 def _cluster_names(cluster: str | Sequence[str] | None) -> list[Any]:

@@ -18,7 +18,8 @@ from ..errors import DataError, FormulaError, check_count, listing, plural, verb
 from ..formula.part import MAX_ONE_HOT
 from ..formula.recipe import Recipe
 from ..formula.values import spell
-from ..numerics.policy_tree import Split, assign, best_tree, binned, cut_points
+from ..numerics.bins import binned, cut_points
+from ..numerics.policy_tree import Split, assign, best_tree
 from ..numerics.rows import Array, means, side_by_side, weighted
 from ..report import summary as summaries
 from ..report.grid import Grid
