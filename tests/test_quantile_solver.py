@@ -1,0 +1,111 @@
+"""The solver against SciPy's linear programming, and against its own proof of optimality."""
+
+import numpy as np
+import pytest
+from scipy.optimize import linprog
+
+from econml_lite import DataError
+from econml_lite.numerics import quantile_lp
+from econml_lite.numerics.matrix import Matrix
+from econml_lite.numerics.quantile import QuantileProblem, check_loss, l1_quantile
+
+REGRESSORS = {
+    "normal": lambda random, n, p: random.normal(size=(n, p)),
+    "dummies": lambda random, n, p: 1.0 * (random.random((n, p)) < 0.4),
+    "rare": lambda random, n, p: 1.0 * (random.random((n, p)) < 3 / n),
+    "cauchy": lambda random, n, p: random.standard_cauchy((n, p)),
+    "powers": lambda random, n, p: (random.integers(0, 40, (n, 1)) / 10) ** np.arange(1, p + 1),
+}
+OUTCOMES = {
+    "continuous": lambda mean, noise: mean + noise,
+    "rounded": lambda mean, noise: np.round(mean + noise),
+    "binary": lambda mean, noise: 1.0 * (noise > 0),
+    "censored": lambda mean, noise: np.maximum(mean + noise, 0),
+    "half exact": lambda mean, noise: mean + noise * (np.arange(len(mean)) % 2),
+    "exact": lambda mean, noise: mean,
+}
+
+
+def problem(regressors, outcome, n, p):
+    random = np.random.default_rng([n, len(regressors), len(outcome)])
+    x = REGRESSORS[regressors](random, n, p)
+    y = OUTCOMES[outcome](x[:, 0] - x[:, 1], random.standard_t(3, n))
+    return x, y, np.exp(random.normal(size=n))
+
+
+def linear_programme(x, y, tau, w, penalty):
+    """The dual's value: maximise y's, with |x's| <= penalty and w (tau - 1) <= s <= w tau."""
+    x = np.column_stack([np.ones(len(y)), x])
+    bounds = np.column_stack([w * (tau - 1), w * tau])
+    return -linprog(-y, np.vstack([x.T, -x.T]), np.r_[penalty, penalty], bounds=bounds).fun
+
+
+def objective(x, y, tau, w, penalty, fit):
+    return w @ check_loss(y - x.matvec(fit.coef), tau) + penalty @ np.abs(fit.coef)
+
+
+@pytest.mark.parametrize("outcome", OUTCOMES)
+@pytest.mark.parametrize("regressors", REGRESSORS)
+def test_the_minimum_is_that_of_the_linear_programme(regressors, outcome):
+    values, y, w = problem(regressors, outcome, 120, 5)
+    x, free, taxed = Matrix.with_intercept(values), np.zeros(6), np.r_[0, 0, 3, 3, 1, 0.01]
+    for tau in (0.03, 0.5, 0.8):
+        plain, sparse = QuantileProblem(x, y, w).solve(tau), l1_quantile(x, y, tau, taxed, w)
+        for penalty, fit in ((free, plain), (taxed, sparse)):
+            best = linear_programme(values, y, tau, w, penalty)
+            assert objective(x, y, tau, w, penalty, fit) == pytest.approx(best, rel=1e-8, abs=1e-8)
+
+
+@pytest.mark.parametrize("outcome", OUTCOMES)
+@pytest.mark.parametrize("regressors", REGRESSORS)
+def test_with_many_rows_the_scores_prove_the_fit_optimal(regressors, outcome):
+    values, y, w = problem(regressors, outcome, 6000, 5)
+    x = Matrix.with_intercept(values)
+    solver, fit = QuantileProblem(x, y, w), None
+    for tau in (0.5, 0.55, 0.98):
+        fit = solver.solve(tau, near=fit)
+        assert ((tau - 1 <= fit.scores) & (fit.scores <= tau)).all()
+        assert np.all(np.abs(x.crossprod(w * fit.scores)) <= 1e-8 * w @ np.abs(x.to_array()))
+        dual = (w * fit.scores) @ y
+        assert objective(x, y, tau, w, np.zeros(6), fit) == pytest.approx(dual, rel=1e-8, abs=1e-7)
+
+
+@pytest.mark.parametrize("level", [0.01, 3, 8])
+def test_more_columns_than_rows(level):
+    values, y, w = problem("normal", "continuous", 40, 150)
+    x, penalty = Matrix.with_intercept(values), np.r_[0, np.full(150, level)]
+    fit = l1_quantile(x, y, 0.4, penalty, w)
+    best = linear_programme(values, y, 0.4, w, penalty)
+    assert objective(x, y, 0.4, w, penalty, fit) == pytest.approx(best, rel=1e-8)
+    assert np.count_nonzero(fit.coef) == np.count_nonzero(fit.residuals == 0) <= 40
+
+
+@pytest.mark.parametrize("n", [300, 9000])
+def test_stored_cells_and_whole_weights_equal_repeated_rows(n):
+    random = np.random.default_rng(1)
+    cells, index = Matrix.with_intercept(random.normal(size=(30, 3))), random.integers(0, 30, n)
+    y, counts = random.normal(size=n), random.integers(1, 4, n)
+    compact = Matrix(cells.rows, index, cells.shift)
+    repeated = Matrix(cells.rows[np.repeat(index, counts)], None, cells.shift)
+    fit = QuantileProblem(compact, y, 1.0 * counts).solve(0.31)
+    long = QuantileProblem(repeated, np.repeat(y, counts)).solve(0.31)
+    np.testing.assert_allclose(fit.coef, long.coef, rtol=1e-9)
+
+
+def test_an_outlier_can_move_any_distance():
+    values, y, _ = problem("normal", "continuous", 200, 3)
+    x = Matrix.with_intercept(values)
+    near, far = (QuantileProblem(x, np.r_[top, y[1:]]).solve(0.5).coef for top in (1e2, 1e14))
+    np.testing.assert_allclose(far, near, rtol=1e-9)
+
+
+def test_an_unfinished_solve_raises(monkeypatch):
+    monkeypatch.setattr(quantile_lp, "MAX_STEPS", 3)
+    values, y, _ = problem("normal", "continuous", 200, 3)
+    with pytest.raises(DataError, match="did not converge"):
+        QuantileProblem(Matrix.with_intercept(values), y).solve(0.5)
+
+
+def test_a_tie_gives_an_exact_zero():
+    values, y, _ = problem("dummies", "binary", 500, 3)
+    assert QuantileProblem(Matrix.with_intercept(values), y).solve(0.8).coef[1:].tolist() == [0] * 3
