@@ -1,0 +1,72 @@
+"""Coverage of quantile regression's intervals, and the errors of the quantile graph."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
+from scipy.special import ndtri
+
+import econml_lite as el
+
+from .coverage import covers
+
+
+def many_controls(random, tau, spread=0.0):
+    """Correlated controls with coefficients 1 / j^2 in both equations; the effect at tau is 0.5."""
+    n, p = 250, 300
+    x = lfilter([0.75**0.5], [1, -0.5], random.normal(size=(n, p)))
+    signal = x @ np.arange(1.0, p + 1) ** -2
+    d = signal + random.normal(size=n)
+    noise = np.exp(spread * x[:, 0]) * (random.normal(size=n) - ndtri(tau))
+    data = pd.DataFrame(x).add_prefix("x").assign(d=d, y=0.5 * d + signal + noise)
+    fit = partial(el.quantile_regression, "y ~ d | .", data, tau=tau, selection="double")
+    return {"double": covers(fit(), 0.5), "double, efficient": covers(fit(efficient=True), 0.5)}
+
+
+def few_controls(random):
+    d, x = random.random(1000) < 0.5, random.normal(size=1000)
+    data = pd.DataFrame({"d": 1.0 * d, "x": x, "y": d + x + (1 + d) * random.normal(size=1000)})
+    return {"plain": covers(el.quantile_regression("y ~ d | x", data, tau=0.75), 1 + ndtri(0.75))}
+
+
+def small_categories(random):
+    d, group = random.normal(size=1000), random.integers(0, 50, 1000)
+    data = pd.DataFrame({"d": d, "group": group, "y": d + group / 50 + random.normal(size=1000)})
+    fit = partial(el.quantile_regression, "y ~ d | fe(group)", data, tau=0.9)
+    return {"plain": covers(fit(), 1), 'plain, vcov="nid"': covers(fit(vcov="nid"), 1)}
+
+
+def clustered(random):
+    firm = np.arange(1000) // 10
+    values = (random.normal(size=(1000, 12)) + random.normal(size=(100, 12))[firm]) / 2**0.5
+    data = pd.DataFrame(values[:, 2:]).add_prefix("x")
+    d = data.x0 + values[:, 0]
+    data = data.assign(firm=firm, w=random.uniform(0.5, 2, 1000), d=d, y=d + data.x0 + values[:, 1])
+    fit = partial(el.quantile_regression, "y ~ d | .", data, cluster="firm", weights="w")
+    return {"plain": covers(fit(), 1), "double": covers(fit(selection="double"), 1)}
+
+
+def graph(random):
+    """A chain a - b - c with skewed and heavy-tailed noise; c moves only the variance of d."""
+    a, c, d, e, f = random.standard_t(4, size=(5, 1000))
+    b = 0.6 * a + random.exponential(size=1000)
+    c = c - 0.6 * (b - 1)
+    data = pd.DataFrame({"a": a, "b": b, "c": c, "d": (0.3 + np.abs(c)) * d, "e": e, "f": f})
+    edges = el.quantile_graph("~ .", data, n_jobs=1).edges
+    found = {"".join(sorted(pair)) for pair in zip(edges.source, edges.target, strict=True)}
+    truth = {"ab", "bc", "cd"}
+    return {"no false edge": found <= truth, "every true edge": found >= truth}
+
+
+STUDIES = {
+    "Median, n = 250, p = 300": partial(many_controls, tau=0.5),
+    "Upper quartile, n = 250, p = 300, heteroskedastic": partial(
+        many_controls, tau=0.75, spread=0.5
+    ),
+    "Lowest decile, n = 250, p = 300": partial(many_controls, tau=0.1),
+    "Upper quartile, n = 1,000, heteroskedastic": few_controls,
+    "Highest decile, n = 1,000, 50 categories": small_categories,
+    "Median, 100 clusters of 10, weighted": clustered,
+    "Quantile graph, 6 nodes, n = 1,000, a variance edge": graph,
+}
