@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from .methods.learn import learn
     from .methods.matrix_completion import matrix_completion
     from .methods.panel_quantile import panel_quantile
+    from .methods.quantile_graph import quantile_graph
+    from .methods.quantile_regression import quantile_regression
     from .methods.synthetic import synthetic_control, synthetic_did
 
 __version__ = "0.1.0"
@@ -57,6 +59,8 @@ __all__ = [
     "ols",
     "panel_quantile",
     "post_lasso",
+    "quantile_graph",
+    "quantile_regression",
     "synthetic_control",
     "synthetic_did",
     "table",
