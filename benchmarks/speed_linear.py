@@ -89,7 +89,15 @@ def fixed_effects(n, units, others, target=2):
     )
     ours = partial(ols, "y ~ d | x0 + x1 + fe(unit) + fe(other)", data, cluster="unit")
     peer = partial(pyfixest, "y ~ d + x0 + x1 | unit + other", data, "d", {"CRV1": "unit"})
-    return Race(ours, {"pyfixest": peer}, target, rtol=1e-5)
+
+    def statspai():
+        import statspai as sp
+
+        fit = sp.fast.feols("y ~ d + x0 + x1 | unit + other", data, vcov="cr1", cluster="unit")
+        return fit.coef()["d"], fit.se()["d"]
+
+    peers = {"pyfixest": peer, "statspai": statspai}
+    return Race(ours, peers, target, "pyfixest" if target > 2 else None, rtol=1e-5)
 
 
 def instruments(n, p):
@@ -116,15 +124,20 @@ def post_lasso(n, p, target=2):
     def theirs():
         x, y, d = data[names(p)].to_numpy(), data[["y"]].to_numpy(), data[["d"]].to_numpy()
         fit = hdmpy.rlassoEffect(x, y, d, method="partialling out")
-        return np.ravel(fit["alpha"])[0], np.ravel(fit["se"])[0]
+        return fit["alpha"]
 
-    formula = f"y ~ d | {terms(p)}"
-    return Race(
-        lambda: answer(el.post_lasso(formula, data, vcov="iid")),
-        {"hdmpy": theirs},
-        target,
-        rtol=1e-2,
-    )
+    def statspai():
+        import statspai as sp
+
+        fit = sp.rlasso_effect(names(p), "y", "d", data=data)
+        return fit.alpha
+
+    def ours():
+        return answer(el.post_lasso(f"y ~ d | {terms(p)}", data))[0]
+
+    # Each has its own formula for the error, so only the estimates are compared.
+    peers = {"hdmpy": theirs, "statspai": statspai}
+    return Race(ours, peers, target, "hdmpy" if target > 2 else None)
 
 
 def start_up(command):

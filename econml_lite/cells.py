@@ -21,6 +21,7 @@ _UNITS = {"$": 1, "€": 1, "£": 1, "%": 100}  # and what to divide by
 _PLAIN_NAME = re.compile(r'[^\W\d][^"\r\n\u00a0]*')
 _GROUPING = " '’\u202f"
 _TOTAL = r"(?i)((grand )?totals?|sum|summe|gesamt|mean|average):?"
+_SUBTOTAL = r"(?i)sub-?total"
 _BESIDE_A_REAL_NA = r"[A-Z]{2}|EMEA|APAC|LATAM|Europe|Asia|Africa"
 
 
@@ -75,11 +76,12 @@ def _plain_column(column: pa.ChunkedArray, conventions: Conventions) -> object:
         return values.copy() if exact else None
     if column.type not in (pa.string(), pa.date32()):
         return None
-    cells = _trimmed(pd.Series(column.cast(pa.string()).fill_null(""), dtype=TEXT))
+    distinct = column.cast(pa.string()).fill_null("").dictionary_encode().combine_chunks()
+    cells = _trimmed(pd.Series(distinct.dictionary, dtype=TEXT))
     # A line break or a quotation mark may come from a quote that was never closed.
-    if _decimal_marks(_figures(cells)[0]) or cells.drop_duplicates().str.contains('["\r\n]').any():
+    if _decimal_marks(_figures(cells)[0]) or cells.str.contains('["\r\n]').any():
         return None
-    return _words(cells, conventions)
+    return _words(cells, conventions).take(distinct.indices.to_numpy())
 
 
 def _observations(table: pd.DataFrame) -> pd.DataFrame:
@@ -257,7 +259,8 @@ def _refuse_totals(table: pd.DataFrame) -> None:
         ends = pd.concat([labels[:1], labels[1:][-5:]]).dropna()
         candidates = ends[ends.str.fullmatch(_TOTAL)]
         rows += [row for row, label in candidates.items() if (labels == label).sum() == 1]
-        rows += list(labels.index[labels.str.match("(?i)sub-?total").fillna(False)])
+        if labels.drop_duplicates().str.match(_SUBTOTAL).any():
+            rows += list(labels.index[labels.str.match(_SUBTOTAL).fillna(False)])
     numbers = table.select_dtypes("number")
     last, above = numbers.iloc[-1].dropna(), numbers.iloc[:-1]
     if len(last) and table.iloc[-1].hasnans:  # no label, so go by the sums

@@ -96,7 +96,7 @@ class Estimator:
 
 
 def _seed(thing: Any, seed: int) -> None:
-    """Seed whatever is unseeded in a clone: its steps, its splitters, the candidates of a search."""
+    """Seed whatever is unseeded in a clone: its steps, its splitters, a search's candidates."""
     if isinstance(thing, Mapping | list | tuple):
         for each in thing.values() if isinstance(thing, Mapping) else thing:
             _seed(each, seed)

@@ -3,30 +3,23 @@
 import sys
 import time
 from collections.abc import Callable, Sequence
-from functools import cache
 from types import TracebackType
 from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
-from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 from ..errors import FormulaError
+from ..numerics.lapack import one_thread
 
 PATIENCE = 1.5  # seconds before the bar appears
 WORTH_PROCESSES = 6.0  # seconds of work left, beyond which starting processes pays
 
 
-@cache
-def _thread_pools(with_sklearn: bool) -> ThreadpoolController:
-    """Finding the native libraries is slow, so it is redone only once scikit-learn has loaded."""
-    return ThreadpoolController()
-
-
 def _on_one_thread(job: Callable[[], Any]) -> Any:
     # One thread for each job avoids oversubscription, and makes its sums independent of n_jobs.
-    with _thread_pools("sklearn" in sys.modules).limit(limits=1):
+    with one_thread():
         return job()
 
 
@@ -64,7 +57,7 @@ class Workers:
                 self.n_jobs if len(jobs) > 1 else 1, prefer=prefer, return_as="generator"
             )
             # Threads share BLAS's setting, so it is held here while they come and go.
-            with _thread_pools("sklearn" in sys.modules).limit(limits=1):
+            with one_thread():
                 for result in parallel(delayed(_on_one_thread)(job) for job in jobs):
                     results.append(result)
                     self._advance(1 / len(jobs))

@@ -137,7 +137,7 @@ class _Coder:
         self.keeps_base: dict[frozenset[str], set[str]] = {}
         earlier: dict[str, list[frozenset[str]]] = {}
         factors = {key for key, layout in layouts.items() if layout.levels}
-        for term in sorted(terms, key=len):
+        for term in sorted(terms, key=len) if factors else ():
             members = {key: _identity(model, key, key in factors) for key in term}
             full = set()
             for key in filter(factors.__contains__, term):

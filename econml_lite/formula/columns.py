@@ -28,12 +28,10 @@ def from_arrow(column: Any) -> pd.Series:
         if polars_type == "Categorical":  # unlike an Enum, it has no order of its own
             return series.cat.reorder_categories(series.cat.categories.sort_values())
         return series
-    nullable = (
-        {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()} if array.null_count else {}
-    )
-    return array.cast(_without_views(array.type)).to_pandas(
-        date_as_object=False, types_mapper=nullable.get
-    )
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    if array.null_count and array.type in nullable:  # floats would round long identifiers
+        return array.to_pandas(types_mapper=nullable.get)
+    return array.cast(_without_views(array.type)).to_pandas(date_as_object=False)
 
 
 def _without_views(kind: Any) -> Any:

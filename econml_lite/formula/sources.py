@@ -8,6 +8,7 @@ from typing import Any
 
 from ..datasets import is_catalogued
 from ..errors import DataError
+from ..numerics.lapack import one_thread
 from ..numerics.partitioned import NEEDS_MEMORY
 
 LARGE_CELLS = 2**26  # a model whose columns hold more values than this is fitted in partitions
@@ -85,7 +86,6 @@ class Parquet:
 
     def map(self, function: Callable[[int, Any], Any], columns: Sequence[str]) -> Iterator[Any]:
         import pyarrow as pa
-        from threadpoolctl import threadpool_limits
 
         size = min(PARTITION_ROWS, PARTITION_CELLS // len(columns))
         options = {"schema": self.dataset.schema, "columns": list(columns), "use_threads": False}
@@ -98,7 +98,7 @@ class Parquet:
 
         pieces = list(self._pieces(size))
         threads = min(MAX_THREADS, pa.cpu_count())
-        with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
+        with one_thread(), ThreadPoolExecutor(threads) as pool:
             for results in pool.map(run, range(len(pieces)), pieces):
                 yield from results
 

@@ -1,9 +1,9 @@
 """The Lasso, the elastic net and ridge, solved exactly from standardised moments."""
 
 import numpy as np
-from scipy.linalg import lapack
 
 from ..errors import DataError
+from . import lapack
 from .least_squares import independent_by_cholesky
 from .rows import Array
 from .standardised import GramOnDemand, Standardised

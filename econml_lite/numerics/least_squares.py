@@ -3,8 +3,8 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 
+from . import lapack
 from .matrix import Matrix, upper_triangle
 from .partitioned import by_row
 from .rows import Array, weighted

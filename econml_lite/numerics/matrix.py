@@ -128,6 +128,9 @@ class Matrix:
     def matvec(self, coef: Array) -> Array:
         """Xb, for one coefficient vector or several."""
         fitted = np.empty((self.n_stored, *coef.shape[1:]), order="F")
+        used = np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1)) if coef.size else ()
+        if 0 < 8 * len(used) < self.n_columns:  # as after a Lasso
+            return self.select(np.asarray(used)).matvec(coef[used])
         for rows, block in self._blocks():
             if self.n_columns == 1:  # BLAS is slow at this shape
                 np.multiply.outer(block[:, 0], coef[0], out=fitted[rows])

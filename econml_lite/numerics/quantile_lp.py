@@ -12,9 +12,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from ..errors import DataError
+from . import lapack
 from .rows import Array
 
 MAX_STEPS = 500

@@ -1,0 +1,46 @@
+"""SciPy's LAPACK routines, kept to one thread on matrices of middling size.
+
+The wheels of NumPy and SciPy each bring their own BLAS threads. After a product in NumPy, its
+threads keep the cores spinning, and a threaded SciPy factorisation then takes fifty times as long.
+"""
+
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+from scipy.linalg import lapack
+from threadpoolctl import ThreadpoolController
+
+MIDDLING = range(32, 2000)
+_LOCK = threading.Lock()  # the thread count is global, so two threads must not interleave changes
+
+
+@cache
+def _thread_pools(with_sklearn: bool) -> ThreadpoolController:
+    """Finding the native libraries is slow, so it is redone only once scikit-learn has loaded."""
+    return ThreadpoolController()
+
+
+def one_thread() -> AbstractContextManager[Any]:
+    return _thread_pools("sklearn" in sys.modules).limit(limits=1)
+
+
+def _guarded(routine: Callable[..., Any]) -> Callable[..., Any]:
+    def call(matrix: Any, *args: Any, **options: Any) -> Any:
+        if len(matrix) not in MIDDLING:
+            return routine(matrix, *args, **options)
+        with _LOCK, one_thread():
+            return routine(matrix, *args, **options)
+
+    return call
+
+
+dposv = _guarded(lapack.dposv)
+dpotrf = _guarded(lapack.dpotrf)
+dpotrs = _guarded(lapack.dpotrs)
+dtrcon = lapack.dtrcon
+dtrtri = _guarded(lapack.dtrtri)
+dtrtrs = _guarded(lapack.dtrtrs)
