@@ -33,7 +33,7 @@ def null_draws(covariance: Array, df: float, seed: int, basis: Array | None = No
     draws = generator.standard_normal((DRAWS, len(se))) @ (root / np.where(length, length, 1)).T
     if np.isfinite(df):
         draws /= np.sqrt(generator.chisquare(df, (DRAWS, 1)) / df)
-    return np.abs(draws)
+    return np.abs(draws, out=draws)
 
 
 def joint_quantile(

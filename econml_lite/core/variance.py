@@ -85,13 +85,14 @@ class Variance:
 
     def fragility(self, *solutions: Solution) -> list[str]:
         """A warning if the treatment varies in so few rows or clusters that a sandwich fails."""
-        fewest = np.inf
-        for solution in solutions if self.kind not in ("iid", "HC3") else ():
-            shares = weighted(solution.stage.matrix.to_array() ** 2, solution.stage.weights)
-            ways = [group_sums(shares, g.codes, g.count) for g in self.clusters.values()]
-            for each in ways or [shares]:
-                total, squares = _concentration(each)
-                fewest = min(fewest, (total**2 / squares).min())  # as many equal shares
+        fewest = min(
+            (
+                effective_count(each.stage.matrix.to_array(), each.stage.weights, groups)
+                for each in (solutions if self.kind not in ("iid", "HC3") else ())
+                for groups in [*self.clusters.values()] or [None]
+            ),
+            default=np.inf,
+        )
         noun = "clusters" if self.clusters else "rows"
         message = (
             f"The estimate rests on about {fewest:.1f} {noun}, so its standard error may be far "
@@ -137,6 +138,15 @@ class Variance:
         if self.asymptotic:
             return errors * np.sqrt(n / (n - solution.score.partialled))
         return errors * np.sqrt((n - bool(self.clusters)) / _spare_rows(solution))
+
+
+def effective_count(z: Array, weights: Array | None, clusters: Groups | None) -> float:
+    """How many equal rows, or clusters, would carry a column's variation as evenly as these do."""
+    shares = weighted(z**2, weights)
+    total, squares = _concentration(
+        group_sums(shares, clusters.codes, clusters.count) if clusters else shares
+    )
+    return float((total**2 / squares).min())
 
 
 @summed

@@ -10,7 +10,7 @@ import pandas as pd
 from ..core.factors import fit_factors, most_factors, residual_response
 from ..core.final_stage import Score, solve
 from ..core.panel import Panel, build_panel, within_variables
-from ..core.variance import Variance
+from ..core.variance import Variance, effective_count
 from ..errors import DataError, check_count, listing, plural, verb
 from ..numerics.low_rank import principal_components
 from ..numerics.rows import Array, Groups
@@ -110,7 +110,7 @@ def interactive_effects(
     # Whatever is fitted within a cluster, as loadings are within units, costs it no freedom.
     spent = (fit.rank + 1) * (y.shape[1] - fit.rank - 1) + 1 + len(x) - k
     solution = solve(Score((y - fit.fitted)[observed] + d @ fit.slopes[:k], d, z, spent))
-    informative = min(_effective_count(z, groups) for groups in clusters.values())
+    informative = min(effective_count(z, None, groups) for groups in clusters.values())
     df = min(round(informative) - 1, len(y) - fit.rank - 2)
     valid = df > 0
     facts = {
@@ -165,9 +165,3 @@ def _check_identified(d: Array, z: Array, treatments: list[str]) -> None:
             f"The factors can mimic {listing(treatments)} exactly, so the effect is not "
             "identified. Use fewer factors or, for a 0/1 treatment, matrix_completion."
         )
-
-
-def _effective_count(d: Array, clusters: Groups) -> float:
-    """How many equal clusters would carry the treatments' variation as evenly as these do."""
-    shares = (np.bincount(clusters.codes, column**2) / (column @ column) for column in d.T)
-    return min(1 / float(share @ share) for share in shares)

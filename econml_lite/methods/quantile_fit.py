@@ -15,7 +15,7 @@ from ..errors import listing
 from ..formula.design import INTERCEPT, Design
 from ..numerics.matrix import Matrix
 from ..numerics.quantile import check_loss
-from ..numerics.rows import Array, distinct_rows, sums
+from ..numerics.rows import Array, sums
 from ..results import Fit, from_design
 from .ols_fit import LinearPredictor
 
@@ -38,8 +38,7 @@ class QuantileModel:
     def of(cls, design: Design) -> "QuantileModel":
         x = design.d.matrix(design.intercept)
         if len(design.x):
-            controls = design.x.matrix(design.intercept)
-            x = controls.joined(x if controls.index is None else _in_cells(x))
+            x = design.x.matrix(design.intercept).joined(x)
         names = [INTERCEPT] * design.intercept + design.x.names + design.d.names
         weights = np.ones(design.nobs) if design.weights is None else design.weights
         return cls(design, x, names, weights / weights.mean())
@@ -63,12 +62,6 @@ class QuantileModel:
         controls, treatments = np.split(coef[first:], [len(self.design.x)])
         slopes = {"treatments": treatments, "controls": controls}
         return LinearPredictor(self.design.recipe, coef[:first].sum(), slopes, [])
-
-
-def _in_cells(x: Matrix) -> Matrix:
-    """Store each distinct row once, so that joining a 0/1 treatment keeps the controls compact."""
-    cells = None if x.index is not None else distinct_rows(x.to_array().T, x.n_rows)
-    return x if cells is None else Matrix(x.take(cells.examples()).rows, cells.codes, x.shift)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .lapack import one_thread
+
 
 class Trial(NamedTuple):
     objective: float
@@ -36,7 +38,10 @@ def descend(
 
     options = {"ftol": 0, "gtol": 0, "maxiter": steps}
     try:
-        end = minimize(scaled, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
+        with one_thread():  # SciPy's optimiser and NumPy's products would fight for the cores
+            end = minimize(
+                scaled, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options
+            )
     except StopIteration:
         return point, trial
     # Status 1 is running out of steps. Otherwise rounding error hides any further descent.

@@ -207,12 +207,13 @@ class Matrix:
             shift = np.r_[self.shift, other.shift[1:]]
         parts = [(self.rows, self.index), (other.rows, other.index)]
         cells = None
-        if self.index is not None and other.index is not None:
-            cells = distinct_rows([self.index, other.index], self.n_rows)
+        if self.index is not None and (other.index is not None or other.n_columns <= 2):
+            keys = other.to_array().T if other.index is None else [other.index]
+            cells = distinct_rows([self.index, *keys], self.n_rows)
         if cells is None:
             return Matrix(_Joined(parts, self.n_rows, shift is not None), None, shift)
         examples = cells.examples()
-        parts = [(rows, index if index is None else index[examples]) for rows, index in parts]
+        parts = [(rows, examples if index is None else index[examples]) for rows, index in parts]
         return Matrix(_Joined(parts, cells.count, shift is not None), cells.codes, shift)
 
     def to_array(self) -> Array:
