@@ -85,11 +85,12 @@ class Variance:
 
     def fragility(self, *solutions: Solution) -> list[str]:
         """A warning if the treatment varies in so few rows or clusters that a sandwich fails."""
+        ways: list[Groups | None] = [*self.clusters.values()]
         fewest = min(
             (
                 effective_count(each.stage.matrix.to_array(), each.stage.weights, groups)
                 for each in (solutions if self.kind not in ("iid", "HC3") else ())
-                for groups in [*self.clusters.values()] or [None]
+                for groups in ways or [None]
             ),
             default=np.inf,
         )

@@ -137,23 +137,20 @@ NUMBER, DATA = Given(0), Given(1)
 
 
 def _in_partition(total: Partitioned, *given: Any) -> Any:
-    known: dict[int, Any] = {}
-
-    def value(arg: Any) -> Any:
-        if isinstance(arg, Given):
-            return given[arg.position]
-        if not isinstance(arg, Partitioned):
-            return arg
-        if id(arg) not in known:
-            known[id(arg)] = arg.function(*map(value, arg.args))
-        return known[id(arg)]
-
     try:
-        return value(total)
+        return _value(total, given, {})
     except EmptyPartition:
         return None
-    finally:
-        known.clear()  # `value` refers to itself, so this would otherwise wait for the collector
+
+
+def _value(arg: Any, given: tuple[Any, ...], known: dict[int, Any]) -> Any:
+    if isinstance(arg, Given):
+        return given[arg.position]
+    if not isinstance(arg, Partitioned):
+        return arg
+    if id(arg) not in known:
+        known[id(arg)] = arg.function(*(_value(each, given, known) for each in arg.args))
+    return known[id(arg)]
 
 
 def partition_number(values: Any) -> Any:
