@@ -8,8 +8,8 @@ import pytest
 import econml_lite as el
 
 MIRROR = Path(__file__).parent.parent / "shared" / "data"
-if MIRROR.is_dir():
-    os.environ.setdefault("ECONML_LITE_DATA", str(MIRROR.resolve()))
+if folder := os.environ.get("ECONML_LITE_DATA") or (MIRROR.is_dir() and MIRROR):
+    os.environ["ECONML_LITE_DATA"] = str(Path(folder).resolve())  # some tests change directory
 os.environ["MPLBACKEND"] = "Agg"
 
 

@@ -1,5 +1,7 @@
 """OLS, post-Lasso and IV under heteroskedasticity, clustering, p > n and weak instruments."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -92,7 +94,9 @@ def weak(generator):
 STUDIES = {
     "Error sd = |v|, 400 rows, 60 controls": heteroskedastic,
     "50 clusters of 20, 30 controls": clustered,
+    "150 clusters of 10, 30 controls": partial(clustered, groups=150, size=10),
     "Two-way clusters, 30 x 30": two_way,
+    "Two-way clusters, 60 x 60": partial(two_way, side=60),
     "200 rows, 500 controls": wide,
     "Strong instrument, 500 rows": strong,
     "Weak instrument (mean F near 3), 500 rows": weak,

@@ -23,6 +23,12 @@ def mirror():
     return Path(os.environ["ECONML_LITE_DATA"])
 
 
+def skip_without_downloads(code):
+    """Skip an example that loads a data set which is neither installed nor in the mirror."""
+    if set(re.findall(r"load_data\(\s*[\"'](\w+)[\"']", code)) - set(INSTALLED):
+        mirror()
+
+
 @cache
 def _load(name):
     return el.load_data(name)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+from support import skip_without_downloads
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,6 +18,7 @@ def test_examples_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch,
     names = {}
     pattern = r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?"
     for code, shown in re.findall(pattern, page.read_text("utf-8"), re.DOTALL):
+        skip_without_downloads(code)
         exec(compile(code, page.name, "exec"), names)
         printed = capsys.readouterr().out
         assert not shown or printed.split() == shown.split()

@@ -262,3 +262,10 @@ def test_an_exact_fit_with_instruments(data):
     assert el.ols("y ~ d | x | z + a", exact).anderson_rubin.bounds == pytest.approx((2, 2))
     with pytest.raises(el.DataError, match="fits exactly"):
         el.ols("y ~ d | x | z + a", exact, estimator="liml")
+
+
+def test_clusters_of_one_row_give_post_lasso_the_hc3_error(data):
+    rows = data.assign(row=data.index)
+    fit = el.post_lasso("y ~ d | x + z", rows, selection="double", cluster="row", weights="w")
+    hc3 = el.ols("y ~ d | x + z", data, weights="w").se["d"]
+    assert fit.se["d"] == pytest.approx(hc3 * np.sqrt(1000 / 999), rel=1e-9)

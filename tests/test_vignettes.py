@@ -9,7 +9,7 @@ import pytest
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
 from nbclient import NotebookClient
-from support import INSTALLED, mirror
+from support import skip_without_downloads
 
 ROOT = Path(__file__).parent.parent
 # Figures from the literature, which a run must print.
@@ -38,8 +38,7 @@ def test_the_notebook_runs(path, tmp_path):
     code = "\n".join(cell.source for cell in code_cells(notebook))
     environment = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
     environment["PYTHONPATH"] = str(ROOT)
-    if set(re.findall(r"load_data\(\s*[\"'](\w+)[\"']", code)) - set(INSTALLED):
-        environment["ECONML_LITE_DATA"] = str(mirror().resolve())
+    skip_without_downloads(code)
     # With no folders to search, the only kernel is that of the Python running the tests.
     kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
 

@@ -8,7 +8,7 @@ from ..errors import DataError, listing, plural
 from ..formula.design import Design
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, side_by_side, sums
+from ..numerics.rows import Array, group_sums, side_by_side, sums, take_rows, weighted
 from .final_stage import Score
 from .partial_out import (
     Targets,
@@ -57,6 +57,8 @@ class Selection:
                 score = replace(score, partialled=score.partialled - (self.variance.kind != "iid"))
             else:
                 score = self.residuals(pair, matrix.matvec(coef), intercept=1)
+            if len(design.clusters) == 1:
+                score = replace(score, leverage=self.cluster_leverage(matrix, coef, score.d[:, 0]))
             scores.append(score)
         return scores
 
@@ -170,6 +172,20 @@ class Selection:
         if self.variance.needs_leverage:
             leverage = controls.leverage() + self.group_leverage() - self.mean_leverage()
         return Score(left.y, left.d, left.z, used, leverage)
+
+    def cluster_leverage(self, matrix: Matrix, coef: Array, d: Array) -> Array:
+        """The share of each cluster's score that fitting the selected columns has absorbed.
+
+        A few dozen clusters lose enough of it to make the usual interval too short. For clusters
+        of one row, this is the ordinary leverage.
+        """
+        (groups,), weights = self.design.clusters.values(), self.design.weights
+        chosen = matrix.select(np.union1d([0], np.flatnonzero(coef.any(axis=1))))
+        basis = chosen.times(LeastSquares(chosen, side_by_side(d), weights).inverse_root)
+        along = basis.group_sums(weighted(d, weights), groups.codes, groups.count)
+        own = group_sums(weighted(d**2, weights), groups.codes, groups.count)
+        share = (along**2).sum(axis=1) / np.where(own > 0, own, 1) + own / own.sum()
+        return take_rows(np.minimum(share, 0.9), groups.codes)
 
     def mean_leverage(self) -> Array | float:
         weights = self.design.weights

@@ -134,6 +134,8 @@ class Variance:
                 )
             room = np.where(room > 1e-8, room, np.inf)  # a row of leverage one adds nothing
             return errors / (room if self.kind == "HC3" else np.sqrt(room))
+        if self.clusters and solution.score.leverage is not None:
+            return errors / (1 - solution.score.leverage)
         if self.kind == "HC0":
             return errors
         if self.asymptotic:
