@@ -68,10 +68,10 @@ def catalogue() -> pd.DataFrame:
     return pd.DataFrame(
         {
             "name": name,
-            "title": entry["title"],
             "rows": entry["shape"][0],
             "columns": entry["shape"][1],
             "download": "package" not in entry,
+            "title": entry["title"],
         }
         for name, entry in _entries().items()
     )

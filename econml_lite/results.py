@@ -242,6 +242,11 @@ class Fit(Printed, Estimates):
         and "anderson_rubin". Some methods add their own.
         """
         kinds = self._plots()
+        if kind == "residuals" and kind not in kinds:
+            raise FormulaError(
+                "The residual plot is for the slope of one treatment column before a '|', without "
+                f"instruments. This fit has: {listing(list(kinds))}."
+            )
         if kind is not None:
             check_choice("kind", kind, kinds)
         return kinds[kind or next(iter(kinds))](ax)
@@ -264,7 +269,9 @@ class Fit(Printed, Estimates):
         if self.variables:
             kinds["diagram"] = lambda ax: diagrams.causal_diagram(self.variables, ax)
         if self.partialled_out and self.first_stage:
-            kinds["first_stage"] = scatter(self.partialled_out, "First stage")
+            kinds["first_stage"] = scatter(
+                self.partialled_out, f"First stage, F = {self.first_stage.f[0]:,.1f}"
+            )
         elif self.partialled_out:
             kinds["residuals"] = scatter(self.partialled_out, "Residual on residual")
         if self.first_stage and self.anderson_rubin is not None:
@@ -326,5 +333,5 @@ def residual_pair(design: Design, score: Score) -> Residuals | None:
         up, across = score.d, score.z
         if across.shape[1] > 1:
             across = across @ LeastSquares(Matrix(across), up, design.weights).coef
-        names = design.z.names[0] if len(design.z) == 1 else "Fitted instrument", names[0]
+        names = design.z.names[0] if len(design.z) == 1 else "the combined instruments", names[0]
     return Residuals(*names, across, up, design.weights)

@@ -222,6 +222,8 @@ def test_a_text_outcome_and_bad_data_get_a_remedy(data):
         el.ols("y ~ d | x", pd.concat([data, data.x], axis=1))
     with pytest.raises(el.DataError, match=r"0 usable rows.*x is missing in 200"):
         el.ols("y ~ d | x", data.assign(x=np.nan))
+    with pytest.raises(el.FormulaError, match="comes first"):
+        el.ols(data, "y ~ d")
     with pytest.raises(el.DataError, match="not a list"):
         el.ols("y ~ d", [1, 2])
     with pytest.raises(el.DataError, match="negative"):

@@ -1,5 +1,7 @@
 """Data read in partitions gives the answers of the same data in memory."""
 
+import os
+import signal
 import threading
 import time
 
@@ -150,7 +152,7 @@ def test_cross_fitting_on_a_cluster_survives_the_loss_of_a_worker(data, cluster)
         deadline = time.monotonic() + 60
         while not cluster.processing()[victim.worker_address] and time.monotonic() < deadline:
             time.sleep(0.02)
-        process.kill()
+        os.kill(process.pid, signal.SIGKILL)
 
     process = victim.process.process
     stopper = threading.Thread(target=stop_it_once_busy)

@@ -105,6 +105,20 @@ def test_a_table_joins_one_products_spellings_and_shows_differing_bases():
     assert len(el.table(el.ols("y ~ g*d", data), keep="g:d", rows=[]).to_frame()) == 6
 
 
+def test_labels_reach_levels_and_interactions_and_rows_can_be_added():
+    data = simulated()
+    fits = el.ols("y ~ d + d:g | g + x", data), el.ols("y ~ z | x", data)
+    options = {"rows": ["Controls", "R2"], "extra_rows": {"Sample": ["All", "Also all"]}}
+    table = el.table(fits, labels={"d": "Dose", "z": "Dose", "g": "Group"}, **options)
+    frame = table.to_frame()
+    assert [name for name in frame.index if name][:2] == ["Dose", "Dose × Group: q"]
+    assert frame.loc["Dose"].tolist() == [f"{fit.coef.iloc[0]:.3f}" for fit in fits]
+    assert frame.loc[["Sample", "Controls"], "(1)"].tolist() == ["All", "g, x"]
+    assert r"\caption{R\&D}\label{tab:x}" in table.to_latex(caption="R&D", label="tab:x")
+    with pytest.raises(el.FormulaError, match="share a row"):
+        el.table(el.ols("y ~ d + z", data), labels={"d": "Dose", "z": "Dose"})
+
+
 def test_tiny_and_huge_estimates_keep_their_digits():
     data = simulated()
     for factor in (1e-8, 1e-3, 1e5, 1e12):

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg, special
 
 from ..numerics.rows import Array, sums_of_squares
+from ..report.numbers import cell
 from .final_stage import Score, solve
 from .variance import Variance
 
@@ -29,6 +30,9 @@ class ConfidenceSet:
     def kind(self) -> str:
         shapes = {(0, 0): "empty", (1, 0): "whole line", (1, 2): "interval", (2, 2): "two rays"}
         return shapes.get((len(self.intervals), len(self.bounds)), "union")
+
+    def __repr__(self) -> str:
+        return f"{self.kind}: {cell(self.intervals)}"
 
     def __contains__(self, value: float) -> bool:
         return any(low <= value <= high for low, high in self.intervals)

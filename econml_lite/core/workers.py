@@ -37,11 +37,13 @@ class Workers:
         if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
             raise FormulaError(f"n_jobs is a number of workers, or -1 for all, not {n_jobs!r}.")
         self.n_jobs, self.left, self.processes = n_jobs, batches, processes
-        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        in_notebook = "ipykernel" in sys.modules  # where standard error is shown in red
+        watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
         shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
         self.bar = tqdm(
             total=batches + 1e-6,
             desc=title,
+            file=sys.stdout if in_notebook else None,
             delay=PATIENCE,
             leave=False,
             disable=quiet or not watched,

@@ -15,6 +15,7 @@ from .recipe import Recipe
 from .request import Request
 from .sample import Sample
 from .sources import DaskFrame, open_source
+from .syntax import check_text
 from .table import Table
 from .terms import ROLES, Model, Term
 from .values import State, Value, spell
@@ -138,6 +139,8 @@ def build_design(
     in_partitions
         Whether the method can work on data that is too large to load.
     """
+    if not isinstance(formula, Model):
+        check_text(formula)  # before swapped arguments are mistaken for a file name
     source = open_source(data) if in_partitions else None
     if source is not None and (isinstance(source, DaskFrame) or source.is_large(source.names)):
         head = Table(source.head())

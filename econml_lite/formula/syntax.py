@@ -45,7 +45,7 @@ _HABITS = {
     "=": f"To compare, write '=='. {_TWO_STAGE}",
     "[": f"Square brackets do not select or group terms. {_TWO_STAGE}",
     "{": "Wrap arithmetic in I(), as in I(x^2).",
-    "%": "The remainder is '%%', whole division is '%/%', and membership is '%in%'.",
+    "%": "Put a name with symbols in `backticks`. R's operators are '%%', '%/%' and '%in%'.",
     ",": "Join terms with '+'. Options go after the formula, as Python arguments.",
     ")": "This bracket closes nothing.",
     **dict.fromkeys("`\"'", "This quote is empty or never closed."),
@@ -110,8 +110,7 @@ class _Token(NamedTuple):
     end: int
 
 
-def parse(formula: str) -> tuple[Node | None, list[Node]]:
-    """What stands before '~', if anything, and the parts after it."""
+def check_text(formula: object) -> None:
     if not isinstance(formula, str):
         raise FormulaError(
             f"The formula must be text, such as 'y ~ d | x', not a {type(formula).__name__}. "
@@ -121,6 +120,11 @@ def parse(formula: str) -> tuple[Node | None, list[Node]]:
         raise FormulaError(
             f"The formula is longer than {MAX_LENGTH:,} characters. Write '.' for all columns."
         )
+
+
+def parse(formula: str) -> tuple[Node | None, list[Node]]:
+    """What stands before '~', if anything, and the parts after it."""
+    check_text(formula)
     return _Parser(unicodedata.normalize("NFC", formula)).formula()
 
 
@@ -159,7 +163,8 @@ class _Parser:
                 self.source,
                 0,
                 len(self.source),
-                "The formula needs a '~', as in 'outcome ~ treatments | controls'.",
+                "The formula needs a '~', as in 'outcome ~ treatments | controls', or "
+                "'~ a + b' where there is no outcome.",
             )
         outcome = None if self.next.kind == "~" else self.expression(0)
         self.expect("~")

@@ -59,7 +59,8 @@ class Simulation(Printed):
     def summary(self, digits: int | None = None) -> summaries.Summary:
         count = self.draws["draw"].nunique()
         margin = 1.96 * np.sqrt(0.95 * 0.05 / count)
-        chance = f"Coverage is of the 95% interval; a valid one usually shows 0.95 ± {margin:.2f}."
+        low, high = 0.95 - margin, min(0.95 + margin, 1)
+        chance = f"A valid 95% interval usually covers {low:.2f} to {high:.2f}."
         failures = self.draws.dropna(subset="failure").groupby("estimator", sort=False)["failure"]
         failed = [
             f"{name}'s failures are left out. One was: {why}"

@@ -70,7 +70,7 @@ class Sensitivity(Printed):
 
     @property
     def robustness_value_alpha(self) -> float:
-        """The cf_y = cf_d at which the effect stops being significant."""
+        """The cf_y = cf_d at which the one-sided limit reaches zero."""
         return self._share_to_reach_zero(1)
 
     def _share_to_reach_zero(self, with_error: float) -> float:
@@ -92,9 +92,9 @@ class Sensitivity(Printed):
             "Estimate": self.estimate,
             "Confounder": f"cf_y = {self.cf_y:.3g}, cf_d = {self.cf_d:.3g}, rho = {self.rho:.3g}",
             "Bounds": (self.bounds,),
-            f"With sampling error ({self.level:.0%})": (self.confidence_bounds,),
+            f"One-sided {self.level:.0%} limits": (self.confidence_bounds,),
             "Robustness value": f"{self.robustness_value:.1%}",
-            "To lose significance": f"{self.robustness_value_alpha:.1%}",
+            "For that limit to reach zero": f"{self.robustness_value_alpha:.1%}",
         }
         notes = [
             f"To explain the effect away, a confounder must account for {self.robustness_value:.1%}"

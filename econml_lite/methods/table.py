@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
-from ..errors import FormulaError, check_count, suggestion, verb
+from ..errors import FormulaError, check_count, listing, suggestion, verb
 from ..formula.design import INTERCEPT
 from ..report.comparison import Column, side_by_side
 from ..report.grid import Grid
+from ..report.labels import checked_labels, labelled
 from ..results import Fit
 
 if TYPE_CHECKING:
@@ -20,14 +23,20 @@ _FIRST = (
     "Estimand",
     "Selection",
     "Learner",
-    "Cross-fitting",
     "Controls offered",
     "Controls kept",
     "Instruments kept",
     "Fixed effects",
 )
 _LAST = ("Standard errors", "First-stage F", "Anderson-Rubin 95%", "Observations")
-_ON_REQUEST = ("Parameters (p)", "Adjusted R²", "Adjusted MSE", "Spread across splits")
+_ON_REQUEST = (
+    "Cross-fitting",
+    "Propensities",
+    "Parameters (p)",
+    "Adjusted R²",
+    "Adjusted MSE",
+    "Spread across splits",
+)
 _WEAK = "weak instruments, so the standard error cannot be trusted."
 
 
@@ -42,6 +51,7 @@ def table(
     intervals: bool = False,
     stars: bool = False,
     rows: Sequence[str] | None = None,
+    extra_rows: Mapping[str, Sequence[object]] | None = None,
 ) -> Grid:
     """Put fits side by side, with each treatment on a shared row.
 
@@ -55,7 +65,7 @@ def table(
     titles
         Column titles, in place of (1), (2), ...
     labels
-        What to print for a coefficient, an outcome or a row, by its name.
+        What to print for a variable, a coefficient or a row. Equal labels share a row.
     keep, drop
         Coefficients to show, in this order, or to hide. "educ" stands for every "educ[...]",
         and "*" for any text.
@@ -67,6 +77,8 @@ def table(
         Mark p-values below 0.1, 0.05 and 0.01. Fits with weak instruments get no stars.
     rows
         Which rows go beneath the estimates, by their names in the summary.
+    extra_rows
+        Rows of your own, such as {"Year effects": ["No", "Yes"]}.
 
     Examples
     --------
@@ -78,28 +90,31 @@ def table(
         check_count("digits", digits, 0)
     if not all(isinstance(flag, bool) for flag in (intervals, stars)):
         raise FormulaError("intervals and stars are True or False.")
-    if not isinstance(labels or {}, Mapping):
-        raise FormulaError("labels is a dict from a name to what to print, such as {'x': 'Age'}.")
     spellings: dict[frozenset[str], str] = {}
-    columns = [_column(title, fit, spellings) for title, fit in _titled(fits, titles)]
+    titled = _titled(fits, titles)
+    columns = [_column(title, fit, spellings) for title, fit in titled]
     terms = list(dict.fromkeys(term for column in columns for term in column.tidy.index))
     terms.sort(key=lambda term: term == INTERCEPT)
     facts = list(dict.fromkeys(name for column in columns for name in column.facts))
     if rows is None:
-        middle = [name for name in facts if name not in (*_FIRST, *_LAST, *_ON_REQUEST)]
+        hidden = {*_FIRST, *_LAST, *_ON_REQUEST, *(role for _, fit in titled for role in fit.roles)}
+        middle = [name for name in facts if name not in hidden]
         facts = [name for name in (*_FIRST, *middle, *_LAST) if name in facts]
     else:
         facts = _matching("rows", rows, facts)
+    extra = _extra(extra_rows or {}, len(columns))
+    columns = [replace(c, facts={**c.facts, **own}) for c, own in zip(columns, extra, strict=True)]
+    facts = list(dict.fromkeys([*extra[0], *facts]))
     shown = _chosen(terms, keep, drop)
-    return side_by_side(
-        columns,
-        shown,
-        facts,
-        {k: str(v) for k, v in (labels or {}).items()},
-        digits,
-        intervals,
-        stars,
-    )
+    return side_by_side(columns, shown, facts, checked_labels(labels), digits, intervals, stars)
+
+
+def _extra(rows: Any, width: int) -> list[dict[str, object]]:
+    """The user's own rows, as facts for each column."""
+    lists = rows.values() if isinstance(rows, Mapping) else [None]
+    if not all(isinstance(each, list | tuple) and len(each) == width for each in lists):
+        raise FormulaError(f"extra_rows is a dict from a row's name to a list of {width} entries.")
+    return [{str(name): each[at] for name, each in rows.items()} for at in range(width)]
 
 
 @verb
@@ -117,7 +132,10 @@ def coefplot(
     terms = dict.fromkeys(term for _, fit in titled for term in fit.names if term != INTERCEPT)
     shown = _chosen(list(terms), keep, drop)
     frames = {title: fit.tidy().loc[[t for t in shown if t in fit.names]] for title, fit in titled}
-    frames = {title: frame.rename(labels or {}) for title, frame in frames.items()}
+    frames = {
+        title: frame.rename(partial(labelled, labels=checked_labels(labels)))
+        for title, frame in frames.items()
+    }
     return plots.coefficients(frames, ", ".join({fit.outcome: 0 for _, fit in titled}), ax)
 
 
@@ -150,7 +168,8 @@ def _column(title: str, fit: Fit, spellings: dict[frozenset[str], str]) -> Colum
     tidy = tidy.set_axis(shared) if len(set(shared)) == len(shared) else tidy
     if fit.weak_instruments:
         tidy["pvalue"] = float("nan")
-    facts = {"Outcome": fit.outcome, "Method": fit.method, **fit.statistics()}
+    roles = {role: listing(names) for role, names in fit.roles.items() if names}
+    facts = {**roles, "Outcome": fit.outcome, "Method": fit.method, **fit.statistics()}
     return Column(title, tidy, facts, [_WEAK] * fit.weak_instruments + list(fit.warnings))
 
 
@@ -166,9 +185,11 @@ def _matching(option: str, patterns: str | Sequence[str], names: list[str]) -> l
     found = []
     bare = [re.sub(r"\[.*?\](?=:|$)", "", name) for name in names]  # educ[cg]:d is also educ:d
     for pattern in map(str, patterns if isinstance(patterns, list | tuple) else [patterns]):
-        wild = re.compile(".*".join(map(re.escape, pattern.replace(" ", "").split("*"))))
+        wild = re.compile(
+            ".*".join(map(re.escape, pattern.replace(" ", "").replace("²", "2").split("*")))
+        )
         fits = [
-            any(wild.fullmatch(s.replace(" ", "")) for s in pair)
+            any(wild.fullmatch(s.replace(" ", "").replace("²", "2")) for s in pair)
             for pair in zip(names, bare, strict=True)
         ]
         matches = [pattern] if pattern in names else list(compress(names, fits))

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from ..errors import FormulaError, listing
 from .grid import Grid
+from .labels import labelled
 from .numbers import cell, decimals, interval, number
 
 STARS = {"***": 0.01, "**": 0.05, "*": 0.1}
@@ -28,10 +30,13 @@ def side_by_side(
     intervals: bool,
     stars: bool,
 ) -> Grid:
-    estimates = []
+    shared: dict[str, list[str]] = {}
     for term in terms:
-        pairs = [_entry(column.tidy, term, digits, intervals, stars) for column in columns]
-        estimates.append([labels.get(term, term), *(estimate for estimate, _ in pairs)])
+        shared.setdefault(labelled(term, labels), []).append(term)
+    estimates = []
+    for label, names in shared.items():
+        pairs = [_entry(column.tidy, names, digits, intervals, stars) for column in columns]
+        estimates.append([label, *(estimate for estimate, _ in pairs)])
         if any(spread for _, spread in pairs):
             estimates.append(["", *(spread for _, spread in pairs)])
     about = [
@@ -50,11 +55,14 @@ def side_by_side(
 
 
 def _entry(
-    tidy: pd.DataFrame, term: str, digits: int | None, intervals: bool, stars: bool
+    tidy: pd.DataFrame, names: list[str], digits: int | None, intervals: bool, stars: bool
 ) -> tuple[str, str]:
-    if term not in tidy.index:
+    found = tidy[tidy.index.isin(names)]
+    if len(found) > 1:
+        raise FormulaError(f"{listing(list(found.index))} would share a row. Label them apart.")
+    if found.empty:
         return "", ""
-    row = tidy.loc[[term]].iloc[0]
+    row = found.iloc[0]
     digits = decimals(row["estimate"], row["std_error"], digits)
     marks = next((mark for mark, size in STARS.items() if stars and row["pvalue"] < size), "")
     error = number(row["std_error"], digits)

@@ -1,10 +1,11 @@
 """Frames that print like the package's other tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
 from .grid import Grid
+from .labels import checked_labels, labelled
 from .numbers import cell
 
 COUNTS = "Observations"
@@ -19,8 +20,9 @@ class ReportFrame(pd.DataFrame):
         report.attrs["notes"] = list(notes)
         return report
 
-    def table(self, digits: int | None = None) -> Grid:
+    def table(self, digits: int | None = None, labels: Mapping[str, str] | None = None) -> Grid:
         """The same, as a table with `to_latex()`, `save()` and the rest."""
+        labels = checked_labels(labels)
         sections: dict[object, list[list[str]]] = {}
         for name, *values in self.itertuples():
             *group, title = name if isinstance(name, tuple) else (name,)
@@ -29,8 +31,8 @@ class ReportFrame(pd.DataFrame):
             if group and not rows:
                 rows.append([str(group[0])] + [""] * len(values))
             cells = (cell(None if pd.isna(value) else value, places) for value in values)
-            rows.append(["· " * len(group) + str(title), *cells])
-        header = ["", *map(str, self.columns)]
+            rows.append(["· " * len(group) + labelled(str(title), labels), *cells])
+        header = ["", *(labelled(str(name), labels) for name in self.columns)]
         return Grid([header], list(sections.values()), self.attrs.get("notes", ()))
 
     def __repr__(self) -> str:

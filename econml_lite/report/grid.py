@@ -2,6 +2,7 @@
 
 import html
 import os
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -79,8 +80,21 @@ class Grid:
             [self._tabulate(rows, titles, "pipe"), *map(escape.markdown, self.notes)]
         )
 
-    def to_latex(self) -> str:
-        """A tabular, which needs the booktabs package."""
+    def to_latex(self, caption: str | None = None, label: str | None = None) -> str:
+        """A tabular, which needs the booktabs package. With a caption, it floats as a table."""
+        if caption is None and label is None:
+            return self._tabular()
+        if label is not None and (
+            caption is None or not re.fullmatch(r"[\w:.-]+", label, re.ASCII)
+        ):
+            raise FormulaError("A label needs a caption, and looks like 'tab:gap'.")
+        heading = rf"\caption{{{escape.latex(escape.one_line(str(caption)))}}}"
+        heading += rf"\label{{{label}}}" if label else ""
+        return "\n".join(
+            [r"\begin{table}", r"\centering", heading, self._tabular(), r"\end{table}"]
+        )
+
+    def _tabular(self) -> str:
         width = len(self._titles)
         blocks = [
             "\n".join(" & ".join(row) + r" \\" for row in _mapped(escape.latex, rows))
