@@ -155,3 +155,23 @@ def test_instruments_and_doses_are_refused():
         fitted("late").policy("~ x")
     with pytest.raises(el.FormulaError, match="0/1 or a factor"):
         el.dml("y ~ z2 | x", draw(), learner="linear", repeats=1).policy("~ x")
+
+
+@pytest.mark.parametrize("kind", ["skewed", "thirds", "dates"])
+def test_the_printed_rules_are_the_ones_that_predict_applies(kind):
+    data = draw(1500, tilt=0)
+    data["v"] = {
+        "skewed": np.exp(8 * data.x),
+        "thirds": np.round(2 * data.x) / 3,
+        "dates": pd.Timestamp("2020-06-01") + pd.to_timedelta(np.round(100 * data.x), "D"),
+    }[kind]
+    data["y"] += data.d * np.where(data.v > data.v.quantile(0.3), 9, -9)
+    policy = fitted(data=data).policy("~ v")
+
+    for rule, action, share in policy.rules.itertuples():
+        bounds = [condition.split(" ", 2)[1:] for condition in rule.split(" and ")]
+        read = pd.Timestamp if kind == "dates" else float
+        inside = np.all([(data.v <= read(cut)) == (sign == "≤") for sign, cut in bounds], axis=0)
+        assert len({sign for sign, _ in bounds}) == len(bounds)  # no bound is redundant
+        assert inside.mean() == pytest.approx(share)
+        assert (policy.predict(data[inside]) == (action == "treat")).all()

@@ -1,9 +1,9 @@
 """Policy learning: whom to treat, as a tree small enough to read."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,130 +11,18 @@ import pandas as pd
 from ..core import scores
 from ..core.features import Features
 from ..core.final_stage import Score, solve
+from ..core.questions import Questions
 from ..core.repeats import Repeat, median_rule
 from ..core.signals import Modifiers
 from ..core.validation import sequential_folds
-from ..errors import DataError, FormulaError, check_count, listing, plural, verb
-from ..formula.part import MAX_ONE_HOT
-from ..formula.recipe import Recipe
-from ..formula.values import spell
-from ..numerics.bins import binned, cut_points
-from ..numerics.policy_tree import Split, assign, best_tree
+from ..errors import FormulaError, check_count, listing, plural, verb
+from ..numerics.policy_tree import assign, best_tree
 from ..numerics.rows import Array, means, side_by_side, weighted
-from ..report import summary as summaries
-from ..report.grid import Grid
-from ..report.numbers import interval, number
-from ..results import Estimates, Printed
+from ..results import Estimates
 from .dml_fit import DMLFit
+from .policy_fit import Policy
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from ..report.diagrams import Branch
-
-MAX_DEPTH, MAX_QUESTIONS = 4, 1500
-
-
-@dataclass(frozen=True, eq=False)
-class Questions:
-    """The splits that a tree may make: at the cuts of a number, or on one level of a category."""
-
-    recipe: Recipe
-    names: Sequence[str]
-    cuts: list[Array]
-
-    def bins(self, features: Features) -> Array:
-        return binned(features.variables, self.cuts)
-
-    def answers(self, split: Split) -> tuple[str, str]:
-        """In words, what sends a row to `split.yes`, and what sends it to `split.no`."""
-        name, cuts = self.names[split.variable], self.cuts[split.variable]
-        for layout in self.recipe.layouts.values():
-            for atom in [*layout.full, *layout.reduced] if layout.levels else ():
-                if atom.name == name:
-                    label, levels = layout.node.label, [spell(v) for v in layout.levels or ()]
-                    level = levels[atom.position]
-                    other = f"= {levels[0]}" if len(levels) == 2 else f"≠ {level}"
-                    return f"{label} {other}", f"{label} = {level}"
-        cut = cuts[split.cut]
-        # Enough decimals to tell this cut from its neighbours.
-        decimals = max(2 - int(np.floor(np.log10(np.ptp(cuts) / len(cuts) or abs(cut) or 1))), 0)
-        text = np.format_float_positional(cut, decimals, trim="-")
-        return f"{name} ≤ {text}", f"{name} > {text}"
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Policy(Printed):
-    """A tree from all the rows, and the held-out value of learning such a tree.
-
-    `values` holds that value beside those of treating everyone, and the differences.
-    """
-
-    title: str
-    tree: Split | int
-    questions: Questions
-    actions: Sequence[str]  # no treatment first
-    rules: pd.DataFrame  # a row for each leaf
-    values: Estimates
-    nobs: int
-    facts: Mapping[str, object]
-    notes: Sequence[str]
-    warnings: Sequence[str]
-
-    @property
-    def value(self) -> float:
-        """The gain per person over treating no one, net of cost."""
-        return float(self.values.coef.iloc[0])
-
-    @property
-    def se(self) -> float:
-        return float(self.values.se.iloc[0])
-
-    def confint(self, level: float = 0.95) -> pd.DataFrame:
-        return self.values.confint(level)
-
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        return self.values.tidy(level)
-
-    def predict(self, new: Any) -> pd.Series:
-        """1 to treat and 0 not to; with several arms, the name of the arm."""
-        rows = self.questions.recipe.apply(new, ["treatments"])
-        arms = assign(self.tree, self.questions.bins(Features([rows.parts["treatments"]])))
-        chosen = arms if len(self.actions) == 2 else np.array(self.actions)[arms]
-        return rows.label({"treat": chosen})["treat"]
-
-    def summary(self, digits: int | None = None) -> summaries.Summary:
-        rules = [[rule, action, f"{share:.1%}"] for rule, action, share in self.rules.itertuples()]
-        values = [
-            [str(name), number(gain, digits), number(se, digits), interval(low, high, digits)]
-            for name, gain, se, _, _, low, high in self.tidy().itertuples()
-        ]
-        values.insert(len(values) // 2 + 1, ["Treat no one", "0", "", ""])
-        return summaries.compose(
-            self.title,
-            self.warnings,
-            Grid([["If", "Then", "Share"]], [rules]),
-            Grid(
-                [["Held-out gain per person", "Estimate", "Std. error", "95% interval"]], [values]
-            ),
-            summaries.facts({**self.facts, "Observations": self.nobs}, digits),
-            self.notes,
-        )
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the tree, with each leaf's share of the people."""
-        from ..report import diagrams
-
-        leaves = (f"{action}\n{share:.0%}" for _, action, share in self.rules.itertuples())
-
-        def branch(node: Split | int) -> "Branch":
-            if not isinstance(node, Split):
-                return diagrams.Branch(next(leaves))
-            question = self.questions.answers(node)[0]
-            return diagrams.Branch(question, branch(node.yes), branch(node.no))
-
-        title = f"Held-out gain per person: {number(self.value)} (std. error {number(self.se)})"
-        return diagrams.tree(branch(self.tree), title, ax)
+MAX_DEPTH = 4
 
 
 @verb
@@ -179,7 +67,7 @@ def policy(
     """
     _check_options(depth, budget, min_leaf, bins)
     costs, modifiers = _costs(cost, fit.names), Modifiers.of(formula, fit.plan.design)
-    questions = _questions(modifiers, bins)
+    questions = Questions.of(modifiers.design, bins)
     repeats, notes = _doubly_robust(fit)
     x = questions.bins(Features([modifiers.design.d]))
     mass = weighted(np.ones(len(x)), modifiers.weights)
@@ -200,8 +88,8 @@ def policy(
     actions = ["base level", *fit.names] if len(fit.names) > 1 else ["do not treat", "treat"]
     names = ["Policy", *(f"{start} {who}" for start in ("Treat", "Policy less") for who in rivals)]
     leaves = {
-        " and ".join(path) or "anyone": (actions[arm], means(1.0 * member, mass))
-        for path, arm, member in _leaves(tree, questions, x)
+        rule: (actions[arm], means(1.0 * member, mass))
+        for rule, arm, member in questions.leaves(tree, x)
     }
     facts = {
         "Outcome": fit.outcome,
@@ -254,20 +142,6 @@ def _held_out_values(
     return np.concatenate([each.coef for each in found]), modifiers.variance.covariance(*found)
 
 
-def _leaves(
-    tree: Split | int, questions: Questions, x: Array
-) -> Iterator[tuple[list[str], int, Array]]:
-    """Each leaf's conditions, its arm, and who is in it."""
-    if not isinstance(tree, Split):
-        yield [], tree, np.ones(len(x), dtype=bool)
-        return
-    yes = x[:, tree.variable] <= tree.cut
-    sides = zip(questions.answers(tree), (tree.yes, tree.no), (yes, ~yes), strict=True)
-    for answer, branch, side in sides:
-        for path, arm, member in _leaves(branch, questions, x):
-            yield [answer, *path], arm, member & side
-
-
 def _doubly_robust(fit: DMLFit) -> tuple[Sequence[Repeat], list[str]]:
     """Welfare needs the ATE's score, which a slope or an ATT can get on the same folds."""
     plan, design = fit.plan, fit.plan.design
@@ -286,26 +160,6 @@ def _doubly_robust(fit: DMLFit) -> tuple[Sequence[Repeat], list[str]]:
         )
     note = "The doubly robust scores come from refitting with estimand='ate' on the same folds."
     return replace(plan, estimand=scores.ate).run()[0], [note]
-
-
-def _questions(modifiers: Modifiers, bins: int) -> Questions:
-    design = modifiers.design
-    if not len(design.d):
-        raise FormulaError("Name the variables that the rule may use, as in '~ age + inc'.")
-    for layout in design.recipe.layouts.values():
-        if len(layout.levels or ()) > MAX_ONE_HOT:
-            raise DataError(
-                f"{layout.node.label} has more than {MAX_ONE_HOT} levels, which is too many for a "
-                "tree to choose among. Merge them, or leave it out."
-            )
-    features = Features([design.d])
-    cuts = [cut_points(column, bins) for column in features.variables.T]
-    if (count := sum(map(len, cuts))) > MAX_QUESTIONS:
-        raise DataError(
-            f"These variables allow {count:,} splits, and the limit is {MAX_QUESTIONS:,}. "
-            f"Use fewer variables, or lower bins={bins}."
-        )
-    return Questions(design.recipe, features.variable_names, cuts)
 
 
 def _costs(cost: Any, names: Sequence[str]) -> Array:

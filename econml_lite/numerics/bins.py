@@ -14,5 +14,17 @@ def cut_points(values: Array, bins: int) -> Array:
     return cuts[:-1]
 
 
+def round_cut_points(values: Array, bins: int) -> Array:
+    """Cuts that divide the values as `cut_points` does, in as few digits as possible."""
+    cuts, ordered = cut_points(values, bins), np.sort(values)
+    return np.array([*map(_roundest, cuts, ordered[np.searchsorted(ordered, cuts, "right")])])
+
+
+def _roundest(low: float, high: float) -> float:
+    """A number of few digits that is at least `low` and less than `high`."""
+    rounded = (float(f"{v:.{digits}e}") for digits in range(17) for v in (low, (low + high) / 2))
+    return next(each for each in rounded if low <= each < high)
+
+
 def binned(values: Array, cuts: list[Array]) -> Array:
     return side_by_side(*(np.searchsorted(c, v) for c, v in zip(cuts, values.T, strict=True)))
