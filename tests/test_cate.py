@@ -311,3 +311,13 @@ def test_plots_show_the_estimates():
         np.testing.assert_allclose(learned.plot(kind).lines[0].get_ydata(), frame.effect)
     assert "g[q]" in el.table(groups, learned)
     plt.close("all")
+
+
+def test_a_large_group_with_few_treated_gets_a_warning():
+    data = draw(1500, tilt=0)
+    data["few"] = np.arange(1500) < 500
+    data.loc[data.few, "d"] = 1 * (np.arange(500) < 3)
+
+    assert (
+        "10 rows in one arm stand behind few[TRUE]," in fitted(data=data).cate("~ few").warnings[-1]
+    )

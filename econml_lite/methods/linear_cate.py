@@ -62,7 +62,7 @@ class LinearCATE(Fit):
         )
         df, back = variance.df(*solutions), basis.transform[basis.kept]
         test = _test(basis.departures(), theta, covariance, df)
-        warnings = _thin_groups(design, modifiers)
+        warnings = _thin_groups(design, modifiers, _arms(fit, at, modifiers.rows))
         if fit.first_stage:
             warnings += _weakness(first_stage(scores[0], basis.matrix, weights), basis, variance)
         facts = {"Final stage": FINAL_STAGES.get(fit.estimand), "Same effect for all": test}
@@ -235,21 +235,31 @@ def _check_clusters(solution: Solution, variance: Variance) -> None:
             )
 
 
-def _thin_groups(design: Design, modifiers: Modifiers) -> list[str]:
+def _thin_groups(design: Design, modifiers: Modifiers, arms: Sequence[Array]) -> list[str]:
+    """A group's effect is only as well measured as the smaller of its `arms`."""
     if not _is_one_grouping(design):
         return []
-    dummies, ones = design.d.matrix(intercept=False), np.ones(design.nobs)
-    counts = [
-        (dummies.group_sums(ones, groups.codes, groups.count) > 0).sum(axis=0)
-        for groups in modifiers.clusters.values()
+    dummies, clusters = design.d.matrix(intercept=False), modifiers.clusters.values()
+    counts = [dummies.crossprod(arm) for arm in arms]
+    counts += [
+        (dummies.group_sums(arm, groups.codes, groups.count) > 0).sum(axis=0)
+        for groups in clusters
+        for arm in arms
     ]
-    fewest = np.min([dummies.crossprod(ones), *counts], axis=0)
+    fewest = np.min(counts, axis=0)
     thin = [name for name, n in zip(design.d.names, fewest, strict=True) if 0 < n < THIN]
+    who = ("clusters" if clusters else "rows") + " in one arm" * (len(arms) > 1)
     message = (
-        f"Fewer than {THIN} {'clusters' if counts else 'rows'} stand behind {listing(thin)}, so "
-        "the standard error there is too small. Merge small groups."
+        f"Fewer than {THIN} {who} stand behind {listing(thin)}, so the standard error there is "
+        "too small. Merge small groups."
     )
     return [message] * bool(thin)
+
+
+def _arms(fit: DMLFit, at: int, rows: Array) -> list[Array]:
+    """Who is treated and who is not; or everyone, if the treatment is a dose."""
+    d = fit.plan.design.d.array[rows]
+    return [d[:, at], 1 - d.sum(axis=1)] if np.isin(d, (0, 1)).all() else [np.ones(len(d))]
 
 
 def _weakness(stage: Solution, basis: Basis, variance: Variance) -> list[str]:
