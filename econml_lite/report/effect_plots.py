@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
 from ..errors import listing
@@ -36,6 +37,8 @@ def curves(
     for at, (name, frame) in enumerate(frames.items()):
         ax.plot(frame.index, frame["effect"], color=colour(at), label=literal(name))
         _shade(ax, frame, colour(at), len(frames) == 1, named=at == len(frames) - 1)
+    if isinstance(frame.index, pd.DatetimeIndex):
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     ax.axhline(0, color=GREY, linewidth=1)
     legend(ax)
     return ax

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
 from .style import GREY, canvas, colour, legend, literal
@@ -16,7 +17,10 @@ def _time_axis(ax: Axes | None, index: pd.Index, y: str, title: str) -> tuple[Ax
     """Axes over time, and where on them each period goes."""
     ax = canvas(ax, str(index.name), y, title)
     if isinstance(index, pd.PeriodIndex):
-        return ax, index.to_timestamp()
+        index = index.to_timestamp()
+    if isinstance(index, pd.DatetimeIndex):  # full dates would run into each other
+        ax.xaxis.set_major_locator(locator := AutoDateLocator())
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     if pd.api.types.is_integer_dtype(index):
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     if pd.api.types.is_numeric_dtype(index) or isinstance(index, pd.DatetimeIndex):
