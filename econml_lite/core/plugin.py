@@ -59,6 +59,17 @@ class PluginPenalty:
         return float(2 * c * np.sqrt(n) * -ndtri(gamma / (2 * max(p, 1))))
 
 
+def score_squares(x: Matrix, errors: Array, mean: Array, clusters: Sequence[Groups] = ()) -> Array:
+    """The sum of squares of each column's score, (x_j - mean_j) * e, over rows or clusters."""
+    if not clusters:
+        return x.column_squares(errors**2, mean)
+    squares = []
+    for groups in clusters:  # with two ways, the larger guards against both
+        totals = x.group_sums(errors, groups.codes, groups.count)
+        squares.append(((totals - np.outer(totals[:, 0], mean)) ** 2).sum(axis=0))
+    return np.max(squares, axis=0)
+
+
 class PluginLasso:
     """Plug-in Lassos of several targets on one matrix with an intercept, sharing its moments.
 
@@ -114,14 +125,9 @@ class PluginLasso:
 
     def loadings(self, target: int, coef: Array) -> Array:
         """The standard deviation of each column's score, x_j * e."""
-        errors, mean = weighted(self.residual(target, coef), self.weights), self.moments.mean
-        if not self.clusters:
-            return np.sqrt(self.matrix.column_squares(errors**2, mean) / self.n)
-        squares = []
-        for groups in self.clusters:  # with two ways, the larger loading guards against both
-            totals = self.matrix.group_sums(errors, groups.codes, groups.count)
-            squares.append(((totals - np.outer(totals[:, 0], mean)) ** 2).sum(axis=0))
-        return np.sqrt(np.max(squares, axis=0) / self.n)
+        errors = weighted(self.residual(target, coef), self.weights)
+        squares = score_squares(self.matrix, errors, self.moments.mean, self.clusters)
+        return np.sqrt(squares / self.n)
 
     def fit_logistic(self, target: int) -> Array:
         """The logistic Lasso for a 0/1 target, with hdm's penalty."""

@@ -9,6 +9,7 @@ from ..numerics.matrix import Matrix
 from ..numerics.quantile import l1_quantile
 from ..numerics.quantile_lp import QuantileFit
 from ..numerics.rows import Array, Groups
+from .plugin import score_squares
 
 SLACK = 1.1
 CONFIDENCE = 0.9
@@ -58,10 +59,6 @@ class L1Quantile:
 
     def _design_effect(self, scores: Array, mean: Array) -> Array:
         """How much noisier the clusters make each column's score than independent rows would."""
-        independent = self.x.column_squares(scores**2, mean)
-        largest = independent
-        for groups in self.clusters:
-            totals = self.x.group_sums(scores, groups.codes, groups.count)
-            clustered = ((totals - np.outer(totals[:, 0], mean)) ** 2).sum(axis=0)
-            largest = np.maximum(largest, clustered)
-        return np.sqrt(largest / np.where(independent, independent, 1)).clip(1)
+        independent = score_squares(self.x, scores, mean)
+        clustered = score_squares(self.x, scores, mean, self.clusters)
+        return np.sqrt(clustered / np.where(independent, independent, 1)).clip(1)
