@@ -212,7 +212,7 @@ def test_a_thin_tail_is_pointed_out():
         ("y ~ d | x + I(2 * d)", {"selection": "double"}, "treatment d is explained"),
         ("y ~ I(0 * d)", {}, "must vary"),
         ("I(0 * y) ~ d", {}, "constant"),
-        ("I(y > 3) ~ g", {}, "repeats one value"),
+        ("I(y > 3) ~ g", {"vcov": "nid"}, "repeats one value"),
     ],
 )
 def test_refusals(formula, options, message):
@@ -223,3 +223,40 @@ def test_refusals(formula, options, message):
 def test_too_many_controls_points_to_selection():
     with pytest.raises(el.DataError, match="selection='double'"):
         el.quantile_regression("y ~ d | .", wide(0))
+
+
+@pytest.mark.parametrize("selection", [None, "double"])
+def test_a_count_gets_its_median_but_no_standard_error(selection):
+    # The median flips between 2 and 3, so a normal test rejected this true null half the time.
+    for seed in range(5):
+        random = np.random.default_rng(seed)
+        y, d = random.poisson(2.7, 1001), random.integers(0, 2, 1001)
+        fit = el.quantile_regression("y ~ d | 1", {"y": y, "d": d}, selection=selection)
+
+        assert fit.coef["d"] == pytest.approx(np.median(y[d == 1]) - np.median(y[d == 0]), abs=0.5)
+        assert np.isnan(fit.se["d"])
+        assert "exactly on the fit" in fit.warnings[0]
+
+
+@pytest.mark.parametrize("selection", [None, "double"])
+def test_a_censored_outcome_keeps_its_errors_above_the_censoring(selection):
+    d, x, e = np.random.default_rng(0).normal(size=(3, 600))
+    model = "y ~ d | x", {"y": np.maximum(0.2 * d + e, 0), "d": d, "x": x}
+    fit, above = (
+        el.quantile_regression(*model, tau=tau, selection=selection)
+        for tau in ([0.1, 0.8, 0.9], [0.8, 0.9])
+    )
+
+    assert np.isnan(fit.se["d[0.1]"])
+    assert fit.confint(joint=True).to_numpy()[1:] == pytest.approx(above.confint(joint=True).values)
+
+
+def test_one_treated_cluster_gets_a_warning():
+    g, y = np.arange(900) // 30, np.random.default_rng(0).normal(size=900)
+    one, half = (
+        el.quantile_regression("y ~ d | 1", {"y": y, "d": g < treated, "g": g}, cluster="g")
+        for treated in (1, 15)
+    )
+
+    assert "rests on about 1 cluster," in one.warnings[0]
+    assert not half.warnings

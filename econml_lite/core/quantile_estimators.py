@@ -37,6 +37,7 @@ DENSITIES = {
 CROWDED = 10  # more parameters than this, with fewer rows than this for each near the quantile
 MAY_BE_SHORT = "With this many parameters, Hendricks-Koenker errors run short; try vcov='kernel'."
 FAR_TOO_SHORT = "Powell's kernel stands in where Hendricks-Koenker errors are far too short."
+HEAPED = 0.1  # a share of rows that, lying on the fit, marks the outcome as discrete there
 NO_DENSITY = 1e-6  # stands in for zero, relative to a typical density
 
 
@@ -52,6 +53,16 @@ class QuantileEstimate:
     note: str = ""
     penalty: float = 0.0  # its value at the solution
 
+    @property
+    def heap(self) -> float:
+        """The share of rows on the fit, beyond those that any fit passes through; 0 if small.
+
+        A discrete outcome's quantile jumps between values, so its estimate is far from normal.
+        """
+        residuals = self.fit.residuals
+        share = (np.count_nonzero(residuals == 0) - len(self.columns)) / len(residuals)
+        return share if share > min(HEAPED, self.tau, 1 - self.tau) else 0.0
+
 
 def plain(
     problem: QuantileProblem, x: Matrix, vcov: str, reported: dict[int, str], tau: float
@@ -65,6 +76,8 @@ def plain(
         directions = _directions(problem.x, problem.w, f, tau, names, to_reported)
         return QuantileEstimate(tau, fit, problem.kept, directions, errors, note)
 
+    if vcov == "robust" and (bare := QuantileEstimate(tau, fit, problem.kept)).heap:
+        return bare
     if vcov != "robust" or p <= CROWDED or 2 * hall_sheather(n, tau) * n >= CROWDED * p:
         return using(VCOVS[vcov])
     # With few rows to a parameter, the fits at tau - h and tau + h nearly touch by chance. That
@@ -131,6 +144,8 @@ def debiased(
             f"The treatment {listing(lost)} is explained exactly by the selected controls, so no "
             "effect is identified. Remove whatever repeats it."
         )
+    if estimate.heap:
+        return estimate
     controls, d = (x.select(part) for part in np.split(columns, [-len(treatments)]))
     v = LeastSquares(controls, d.to_array(), w * f).residuals
     size = np.linalg.norm(v, axis=0)
@@ -175,8 +190,20 @@ def _directions(
     return weighted(directions, w)
 
 
-def joint_covariance(estimates: Sequence[QuantileEstimate], variance: Variance) -> Array:
-    """The covariance of the coefficients at the first quantile, then the second, and so on."""
+def joint_covariance(estimates: Sequence[QuantileEstimate], k: int, variance: Variance) -> Array:
+    """The covariance of the k coefficients at the first quantile, then the second, and so on.
+
+    It is NaN at the quantiles that have no standard errors.
+    """
+    known = np.repeat([each.directions is not None for each in estimates], k)
+    covariance = np.full((len(known),) * 2, np.nan)
+    if known.any():
+        with_errors = [each for each in estimates if each.directions is not None]
+        covariance[np.ix_(known, known)] = _sandwich(with_errors, variance)
+    return covariance
+
+
+def _sandwich(estimates: Sequence[QuantileEstimate], variance: Variance) -> Array:
     parts = [np.asanyarray(each.directions) for each in estimates]
     n, k = parts[0].shape
     check_memory(n, k * len(parts), "The covariance across quantiles")

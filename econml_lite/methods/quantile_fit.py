@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ..core.joint import joint_quantile
 from ..core.partial_out import dropped_note
 from ..core.quantile_estimators import QuantileEstimate, joint_covariance
-from ..core.variance import Variance
-from ..errors import listing
+from ..core.variance import FEWEST_UNITS, Variance, effective_count
+from ..errors import listing, plural
 from ..formula.design import INTERCEPT, Design
 from ..numerics.matrix import Matrix
 from ..numerics.quantile import check_loss
@@ -81,9 +82,7 @@ class QuantileRegressionFit(Fit):
         design, tau, fit = model.design, estimate.tau, estimate.fit
         coef, selecting = model.x.unshift(fit.coef), bool(facts["Selection"])
         reported = model.reported(None if selecting else estimate.columns)
-        covariance = np.full((len(reported),) * 2, np.nan)
-        if estimate.directions is not None:
-            covariance = joint_covariance([estimate], variance)
+        covariance = joint_covariance([estimate], len(reported), variance)
         selected = [model.names[j] for j in estimate.columns[int(design.intercept) :]]
         offered = design.x.names if model.has_bar else design.d.names
         left_out = sorted(set(offered) - set(selected), key=offered.index)
@@ -103,7 +102,7 @@ class QuantileRegressionFit(Fit):
             estimates=coef[list(reported)],
             covariance=covariance,
             df=variance.n_clusters - 1 if design.clusters else design.nobs - len(estimate.columns),
-            warnings=_thin_tail(estimate),
+            warnings=_heaped(estimate) + _thin_tail(estimate) + _few_clusters(estimate, variance),
             tau=tau,
             objective=float(sums(check_loss(fit.residuals, tau), weights) + estimate.penalty),
             selected=selected,
@@ -115,6 +114,26 @@ class QuantileRegressionFit(Fit):
     def predict(self, new: Any) -> pd.Series:
         """The fitted quantile of the outcome for new rows."""
         return self.predictor(new)
+
+
+def _heaped(estimate: QuantileEstimate) -> list[str]:
+    message = (
+        f"At tau = {estimate.tau:g}, {estimate.heap:.0%} of the rows lie exactly on the fit, so "
+        "the outcome has no density there and no standard error is valid. For a discrete "
+        "outcome, use el.ols on the chance of exceeding a value, such as I(y > 2)."
+    )
+    return [message] * bool(estimate.heap)
+
+
+def _few_clusters(estimate: QuantileEstimate, variance: Variance) -> list[str]:
+    if estimate.directions is None or not variance.clusters:
+        return []
+    fewest = min(effective_count(estimate.directions, None, g) for g in variance.clusters.values())
+    message = (
+        f"The estimate rests on about {plural(round(fewest), 'cluster')}, so its standard error "
+        "may be far too small."
+    )
+    return [message] * (fewest < FEWEST_UNITS)
 
 
 def _thin_tail(estimate: QuantileEstimate) -> list[str]:
@@ -145,9 +164,7 @@ class QuantileProcessFit(Fit):
     ) -> "QuantileProcessFit":
         fits = [QuantileRegressionFit.of(model, each, variance, facts) for each in estimates]
         k, size = len(fits[0].names), len(fits[0].names) * len(fits)
-        covariance = np.full((size, size), np.nan)
-        if estimates[0].directions is not None:
-            covariance = joint_covariance(estimates, variance)
+        covariance = joint_covariance(estimates, k, variance)
         by_term = np.arange(size).reshape(-1, k).T.ravel()
         values = {name: dict.fromkeys(str(f.facts[name]) for f in fits) for name in fits[0].facts}
         fields = from_design(model.design, {name: listing([*v], 9) for name, v in values.items()})
@@ -158,7 +175,7 @@ class QuantileProcessFit(Fit):
             estimates=np.concatenate([fit.estimates for fit in fits])[by_term],
             covariance=covariance[np.ix_(by_term, by_term)],
             df=min(fit.df for fit in fits),
-            warnings=[warning for fit in fits for warning in fit.warnings],
+            warnings=list(dict.fromkeys(warning for fit in fits for warning in fit.warnings)),
             by_tau={fit.tau: fit for fit in fits},
             mean_effect=mean_effect,
             **fields,
@@ -167,6 +184,13 @@ class QuantileProcessFit(Fit):
     def predict(self, new: Any) -> pd.DataFrame:
         """The fitted quantiles for new rows, one column for each tau."""
         return pd.DataFrame({tau: fit.predict(new) for tau, fit in self.by_tau.items()})
+
+    def _critical_value(self, level: float, together: bool, seed: int) -> float:
+        """A joint band covers the quantiles that have standard errors."""
+        known = np.isfinite(np.diag(self.covariance))
+        if not together or not known.any():
+            return super()._critical_value(level, together, seed)
+        return joint_quantile(self.covariance[np.ix_(known, known)], level, self.df, seed)
 
     def _plots(self) -> dict[str, Callable[["Axes | None"], "Axes"]]:
         """Each coefficient's name draws it across the quantiles."""

@@ -26,7 +26,7 @@ def across_quantiles(
     """A tidy row for each quantile, beside the tidy row of the mean effect."""
     ax = canvas(ax, f"Quantile of {outcome}", f"Coefficient on {term}")
     ax.plot(curve.index, curve["estimate"], "o-", color=colour(0), label="Quantile regression")
-    if curve["std_error"].notna().all():
+    if curve["std_error"].notna().any():
         ax.fill_between(curve.index, curve["ci_low"], curve["ci_high"], color=colour(0), alpha=0.2)
         ax.set_title("Estimates and pointwise 95% intervals", loc="left", fontsize=11)
     if mean is not None:
