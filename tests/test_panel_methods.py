@@ -10,6 +10,7 @@ from scipy import special
 
 import econml_lite as el
 from benchmarks.panel_data import adoption_panel, confounded_trends, factor_panel, long_frame
+from econml_lite.errors import listing
 
 PANEL = {"unit": "unit", "time": "time"}
 ADOPTION = ("did", "synthetic_control", "synthetic_did", "matrix_completion")
@@ -304,3 +305,39 @@ def test_time_must_have_a_known_order(method, small):
 def test_what_cannot_be_estimated_says_why(method, change, options, message, small):
     with pytest.raises((el.DataError, el.FormulaError), match=message):
         fit(method, change(small) if change else small, **options)
+
+
+@pytest.mark.parametrize(("cohort", "alone"), [(4, 4), (15, 15), (15, 5)])
+def test_did_refuses_a_kind_of_unit_that_is_always_treated(cohort, alone):
+    data = adoption_panel(rng(), 50, 6, [3] * cohort)
+    coastal = data.unit[data.d == 1].unique()[:alone]
+    data["region"] = np.where(data.unit.isin(coastal), "coast", np.where(data.unit % 2, "n", "s"))
+
+    with pytest.raises(el.DataError, match=f"like those of unit {listing(list(coastal))}, so"):
+        fit("did", data, "y ~ d | region")
+
+
+def test_did_lists_controls_that_say_nothing_at_the_baseline(small):
+    data = small.assign(x=rng().normal(size=len(small)), price=small.time**2)
+
+    assert "1 redundant control dropped: price." in fit("did", data, "y ~ d | x + price").notes
+
+
+@pytest.mark.parametrize("option", [{"learner": "forest"}, {"folds": 3}])
+def test_did_without_controls_refuses_their_options(small, option):
+    with pytest.raises(el.FormulaError, match="need controls"):
+        fit("did", small, **option)
+
+
+@every_method
+def test_a_constant_outcome_is_refused(small, method):
+    with pytest.raises(el.DataError, match="constant"):
+        fit(method, small.assign(y=1.0))
+
+
+@pytest.mark.parametrize(("early", "late"), [(1, 19), (19, 1)])
+def test_a_bootstrap_does_not_rest_on_one_unit(early, late):
+    result = fit("matrix_completion", adoption_panel(rng(), 20, 10, [5] * early + [8] * late))
+
+    assert result.facts["Treated units"] == early
+    assert np.isnan(result.se["d"])

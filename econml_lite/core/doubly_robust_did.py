@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, listing, plural
+from ..numerics.least_squares import LeastSquares
+from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, Groups
 from . import learners, scores
 from .cross_fitting import CrossFitter, Nuisance
@@ -13,6 +15,7 @@ from .features import Features
 from .folds import Split, given_split, random_split
 from .group_time import Comparison
 from .panel import Panel
+from .partial_out import dropped_note
 from .repeats import Recorder
 from .workers import Workers
 
@@ -32,6 +35,7 @@ class DoublyRobust:
     workers: Workers
     clipped: set[int] = field(default_factory=set)  # units
     small: set[int] = field(default_factory=set)  # cohorts that got no propensity model
+    informative: set[int] = field(default_factory=set)  # columns of the controls' matrix
 
     def __call__(self, cells: Comparison) -> Array:
         taking_part = cells.treated | cells.untreated
@@ -53,7 +57,8 @@ class DoublyRobust:
         return {"Learner": learners.label(self.learner), "Folds": self.folds}
 
     def notes(self) -> list[str]:
-        notes = []
+        columns = enumerate(self.panel.design.x.names, 1)
+        notes = dropped_note("control", [name for j, name in columns if j not in self.informative])
         if self.clipped:
             units = plural(len(self.clipped), "unit")
             notes.append(f"Propensities near 0 or 1 were clipped for {units}.")
@@ -68,6 +73,7 @@ class DoublyRobust:
     def _signals(self, changes: Array, d: Array, units: Array, start: int) -> list[Array]:
         design, rows = self.panel.design, self.panel.row[units, start - 1]
         controls = Features([replace(design.x, variables=design.x.variables.take(rows))])
+        self._check_overlap(controls.matrix, d, units)
         clusters = [Groups.of(groups.codes[units]) for groups in self.clusters]
         chosen = learners.by_role(self.learner, len(rows), len(design.x))
         split = self._split(rows, d, clusters)
@@ -86,6 +92,25 @@ class DoublyRobust:
             scores.effect_on_treated(dy - trend, d, 1 - d, propensity / (1 - propensity), True)
             for dy, trend in pairs
         ]
+
+    def _check_overlap(self, x: Matrix, d: Array, units: Array) -> None:
+        """Untreated units say nothing of the trend for a kind of unit that is always treated."""
+        if 2 * x.n_columns > np.count_nonzero(d == 0):  # so wide that only a learner can choose
+            self.informative.update(range(x.n_columns))
+            return
+        kept = LeastSquares(x, np.empty((len(d), 0))).kept
+        self.informative.update(kept.tolist())
+        seen = LeastSquares(x, np.empty((len(d), 0)), 1 - d).kept
+        unseen = np.setdiff1d(kept, seen)
+        if len(kept) > len(seen):
+            columns = x.select(unseen).to_array()
+            gaps = np.abs(LeastSquares(x.select(seen), columns, 1 - d).residuals)
+            alone = units[(gaps > 1e-6 * gaps.max(axis=0)).any(axis=1) & (d == 1)]
+            raise DataError(
+                f"no untreated unit has controls like those of {self.panel.named(alone)}, so "
+                "their trend is not identified. Drop those units, or merge or leave out the "
+                "category that only treated units are in."
+            )
 
     def _split(self, rows: Array, d: Array, clusters: list[Groups]) -> Split:
         if isinstance(self.folds, str):

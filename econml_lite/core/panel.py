@@ -121,6 +121,8 @@ def adoption_dates(panel: Panel, method: str) -> tuple[Panel, Array]:
     """
     design = panel.design
     _check_time_has_an_order(panel)
+    if np.ptp(design.y) == 0:
+        raise DataError(f"The outcome {design.outcome_name} is constant in the rows used.")
     d, name = design.d.array[:, 0], design.d.names[0]
     if len(design.d) > 1 or ((d != 0) & (d != 1)).any():
         raise DataError(

@@ -14,6 +14,7 @@ from ..core.placebos import (
     bootstrap_effects,
     by_event_time,
     placebo_gaps,
+    treated_cells,
 )
 from ..errors import FormulaError, check_count
 from ..numerics.rows import Array
@@ -99,21 +100,25 @@ def counterfactual_fields(
     """The estimate, with errors from placebos if enough units are untreated, else by bootstrap."""
     periods = gaps.shape[1]
     treated = int(np.count_nonzero(adoption < periods))
-    never, many = len(adoption) - treated, treated >= FEWEST_TO_RESAMPLE
+    never = len(adoption) - treated
+    # With no one left to compare it with, a unit that adopts last only serves the earlier ones.
+    measured = int((treated_cells(adoption, periods) & ~np.isnan(gaps)).any(axis=1).sum())
+    compared = never or int(np.count_nonzero(adoption > adoption.min()))
+    many = measured >= FEWEST_TO_RESAMPLE
     placebos = paths = effects = np.zeros(0)
     kind, df = "none", 1
     if draws and never >= (4 * treated if many else treated + 1):
         placebos, paths = placebo_gaps(estimator, adoption, periods, draws, seed)
         effects = placebos = placebos[~np.isnan(placebos)]
         kind, df = f"placebo ({len(effects):,})", min(never, len(effects)) - 1
-    elif draws and many and never != 1:
+    elif draws and many and compared > 1:
         effects = bootstrap_effects(estimator, adoption, periods, draws, seed)
         effects = effects[~np.isnan(effects)]
-        kind, df = f"bootstrap ({len(effects):,})", min(treated, never or treated) - 1
+        kind, df = f"bootstrap ({len(effects):,})", min(measured, compared) - 1
     valid = len(effects) > 1
-    facts = {**facts, **panel.facts(), "Treated units": treated}
+    facts = {**facts, **panel.facts(), "Treated units": measured}
     facts["Standard errors"] = kind if valid else "none"
-    too_few = "There are too few untreated units for placebos or a bootstrap, so no standard error."
+    too_few = "There are too few units for placebos or a bootstrap, so no standard error."
     return from_design(panel.design, facts, [*panel.notes, *notes]) | {
         "nobs": int(np.count_nonzero(panel.observed)),
         "names": panel.design.d.names,

@@ -91,8 +91,8 @@ def did(
         "Baseline": BASELINES[baseline],
     }
     if not len(panel.design.x):
-        if clip is not None:
-            raise FormulaError("clip= is for propensities, which need controls: y ~ d | x.")
+        if (learner, folds, clip) != ("linear", 5, None):
+            raise FormulaError("learner=, folds= and clip= need controls: y ~ d | x.")
         cohorts = partial(_without_controls, cohort, starts)
         return DiDFit.of(panel, adoption, cohorts, variance, facts, [], seed)
 
