@@ -63,8 +63,9 @@ class Estimates:
         return pd.DataFrame({"ci_low": self.coef - margin, "ci_high": self.coef + margin})
 
     def _critical_value(self, level: float, together: bool, seed: int) -> float:
-        if together and np.isfinite(self.covariance).all():
-            return joint.joint_quantile(self.covariance, level, self.df, seed)
+        known = np.isfinite(np.diag(self.covariance))  # a band covers those that have errors
+        if together and known.any():
+            return joint.joint_quantile(self.covariance[np.ix_(known, known)], level, self.df, seed)
         return joint.t_quantile(level, self.df)
 
     def romano_wolf(self, seed: int = 0) -> pd.Series:
@@ -82,13 +83,15 @@ class Estimates:
         """Test linear restrictions, such as "a + b = 0" or "a = b = 0"."""
         labels, rows = restrictions(hypothesis, self.names)
         gaps, mix = rows @ np.r_[self.estimates, 1], rows[:, :-1]
-        covariance = mix @ self._errors() @ mix.T
+        used = mix.any(axis=0)
+        covariance = mix[:, used] @ self._errors(used) @ mix[:, used].T
         return WaldTest(names=labels, estimates=gaps, covariance=covariance, df=self.df)
 
-    def _errors(self) -> Array:
-        if np.isnan(self.covariance).any():
-            raise DataError("This method gives no standard errors, so there is nothing to test.")
-        return self.covariance
+    def _errors(self, used: Array | slice = slice(None)) -> Array:
+        covariance: Array = self.covariance[used][:, used]
+        if np.isnan(covariance).any():
+            raise DataError("This fit gives no standard errors here, so there is nothing to test.")
+        return covariance
 
     def _grid(self, digits: int | None = None) -> Grid:
         return summaries.coefficients(self.tidy(), "t" if np.isfinite(self.df) else "z", digits)

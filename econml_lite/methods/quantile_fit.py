@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..core.joint import joint_quantile
 from ..core.partial_out import dropped_note
 from ..core.quantile_estimators import QuantileEstimate, joint_covariance
 from ..core.variance import FEWEST_UNITS, Variance, effective_count
@@ -184,13 +183,6 @@ class QuantileProcessFit(Fit):
     def predict(self, new: Any) -> pd.DataFrame:
         """The fitted quantiles for new rows, one column for each tau."""
         return pd.DataFrame({tau: fit.predict(new) for tau, fit in self.by_tau.items()})
-
-    def _critical_value(self, level: float, together: bool, seed: int) -> float:
-        """A joint band covers the quantiles that have standard errors."""
-        known = np.isfinite(np.diag(self.covariance))
-        if not together or not known.any():
-            return super()._critical_value(level, together, seed)
-        return joint_quantile(self.covariance[np.ix_(known, known)], level, self.df, seed)
 
     def _plots(self) -> dict[str, Callable[["Axes | None"], "Axes"]]:
         """Each coefficient's name draws it across the quantiles."""
