@@ -58,5 +58,5 @@ def test_the_stored_notebook_is_ready_to_read(path):
 
     assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
     assert not any(output.output_type == "error" for cell in cells for output in cell.outputs)
-    assert not re.search(r"site-packages|/(home|tmp|Users)/", shown(notebook))
+    assert not re.search(r"site-packages|/(home|tmp|Users)/|%\|", shown(notebook))
     assert f"({path.name})" in (path.parent / "README.md").read_text("utf-8")

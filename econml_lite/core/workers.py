@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import TracebackType
 from typing import Any
 
@@ -40,13 +41,13 @@ class Workers:
         in_notebook = "ipykernel" in sys.modules  # where standard error is shown in red
         watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
         shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-        self.bar = tqdm(
+        bar = tqdm if watched and not quiet else partial(tqdm, disable=True)
+        self.bar = bar(
             total=batches + 1e-6,
             desc=title,
             file=sys.stdout if in_notebook else None,
             delay=PATIENCE,
             leave=False,
-            disable=quiet or not watched,
             bar_format=shape,
         )
 
