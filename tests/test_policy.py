@@ -175,3 +175,17 @@ def test_the_printed_rules_are_the_ones_that_predict_applies(kind):
         assert len({sign for sign, _ in bounds}) == len(bounds)  # no bound is redundant
         assert inside.mean() == pytest.approx(share)
         assert (policy.predict(data[inside]) == (action == "treat")).all()
+
+
+def test_a_rule_for_people_who_were_never_treated_gets_a_warning():
+    generator = np.random.default_rng(0)
+    data = pd.DataFrame({"x": generator.uniform(-1, 1, 2000)})
+    data["d"] = generator.binomial(1, 0.5, 2000) * (data.x < 0.6)
+    data["y"] = 4 * data.d * data.x + generator.normal(size=2000)
+    fit = el.dml("y ~ d | x", data, estimand="ate", learner="linear")
+
+    def thin(cost):
+        return [text for text in fit.policy("~ x", depth=1, cost=cost).warnings if "rule" in text]
+
+    assert "rule for x > 0." in thin(cost=3)[0]
+    assert not thin(cost=0)

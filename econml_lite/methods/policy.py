@@ -20,6 +20,7 @@ from ..numerics.policy_tree import assign, best_tree
 from ..numerics.rows import Array, means, side_by_side, weighted
 from ..results import Estimates
 from .dml_fit import DMLFit
+from .linear_cate import THIN
 from .policy_fit import Policy
 
 MAX_DEPTH = 4
@@ -87,10 +88,8 @@ def policy(
     tree = best_tree(x, np.mean(gains, axis=0), mass, depth, min_leaf, budget)
     actions = ["base level", *fit.names] if len(fit.names) > 1 else ["do not treat", "treat"]
     names = ["Policy", *(f"{start} {who}" for start in ("Treat", "Policy less") for who in rivals)]
-    leaves = {
-        rule: (actions[arm], means(1.0 * member, mass))
-        for rule, arm, member in questions.leaves(tree, x)
-    }
+    grown = list(questions.leaves(tree, x))
+    leaves = {rule: (actions[arm], means(1.0 * member, mass)) for rule, arm, member in grown}
     facts = {
         "Outcome": fit.outcome,
         "Treatment": listing(fit.names),
@@ -116,8 +115,24 @@ def policy(
         nobs=len(x),
         facts=facts,
         notes=[note, *notes, *modifiers.notes],
-        warnings=fit.warnings,
+        warnings=[*fit.warnings, *_thin_leaves(grown, fit.plan.design.d.array[modifiers.rows])],
     )
+
+
+def _thin_leaves(leaves: Sequence[tuple[str, int, Array]], d: Array) -> list[str]:
+    """Where next to no one was treated, or left untreated, the gain is an extrapolation."""
+    took = d @ np.arange(1, d.shape[1] + 1)
+    thin = [
+        rule
+        for rule, arm, member in leaves
+        if min((member & (took == 0)).sum(), (member & (took == arm if arm else took > 0)).sum())
+        < THIN
+    ]
+    return [
+        f"Fewer than {THIN} treated or untreated rows stand behind the rule for {rule}, so it "
+        "rests on the learner's extrapolation. Raise min_leaf, or leave these people out."
+        for rule in thin
+    ]
 
 
 def _rivals(names: Sequence[str], budget: float) -> dict[str, Array]:
