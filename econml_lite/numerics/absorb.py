@@ -35,21 +35,28 @@ def _is_short_panel(first: Groups, second: Groups) -> bool:
     return short <= MAX_SHORT_SIDE and cells <= 8 * len(first.codes) + 100_000
 
 
+def two_way_effects(mass: Array, unit_sums: Array, period_sums: Array) -> tuple[Array, Array]:
+    """By FWL: sweep out the units, which leaves a small regression on the period dummies.
+
+    `mass` is the weight in each unit (row) and period (column). The sums have a column for each
+    variable. A unit or period with no weight gets an effect of zero.
+    """
+    unit_mass, period_mass = (np.where(s > 0, s, 1.0)[:, None] for s in (mass.sum(1), mass.sum(0)))
+    shares, unit_means, root = mass / unit_mass, unit_sums / unit_mass, np.sqrt(period_mass)
+    spectrum, vectors = np.linalg.eigh(np.eye(len(root)) - mass.T @ shares / root / root.T)
+    vectors = vectors[:, spectrum > 1e-11] / root  # one zero for each connected set of units
+    cross = period_sums - mass.T @ unit_means
+    by_period = vectors / spectrum[spectrum > 1e-11] @ (vectors.T @ cross)
+    return unit_means - shares @ by_period, by_period
+
+
 def _two_way(values: Array, effects: Sequence[Groups], weights: Array | None) -> list[Array]:
-    """By FWL: sweep out the units, which leaves a small regression on the period dummies."""
     units, periods = sorted(effects, key=lambda groups: -groups.count)
     cells = units.codes * periods.count + periods.codes
     mass = np.bincount(cells, weights, units.count * periods.count).reshape(units.count, -1)
-    mass = mass.astype(float, copy=False)
-    unit_mass, root = mass.sum(axis=1, keepdims=True), np.sqrt(mass.sum(axis=0))[:, None]
     values = weighted(values, weights)
-    unit_means = group_sums(values, units.codes, units.count) / unit_mass
-    cross = group_sums(values, periods.codes, periods.count) - mass.T @ unit_means
-    shares = mass / unit_mass
-    spectrum, vectors = np.linalg.eigh(np.eye(periods.count) - mass.T @ shares / root / root.T)
-    vectors = vectors[:, spectrum > 1e-11] / root  # one zero for each connected set of units
-    by_period = vectors / spectrum[spectrum > 1e-11] @ (vectors.T @ cross)
-    by_unit = unit_means - shares @ by_period
+    sums = (group_sums(values, groups.codes, groups.count) for groups in (units, periods))
+    by_unit, by_period = two_way_effects(mass.astype(float, copy=False), *sums)
     return [by_unit, by_period] if units is effects[0] else [by_period, by_unit]
 
 

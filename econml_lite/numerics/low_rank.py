@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import DataError
+from .absorb import two_way_effects
 from .descent import Trial, descend
 
 # From singular values, largest first, to the share of each that is kept and the penalty paid.
@@ -47,12 +48,9 @@ def remove_effects(panels: np.ndarray, observed: np.ndarray) -> np.ndarray:
     if observed.shape[0] < observed.shape[1]:
         return remove_effects(panels.mT, observed.T).mT
     seen = observed.astype(float)
-    share = seen / np.maximum(seen.sum(axis=1), 1)[:, None]
-    panels = panels - (panels * share).sum(axis=-1, keepdims=True)
-    # With the unit effects substituted out, the period effects solve a small system.
-    system = np.diag(seen.sum(axis=0)) - share.T @ seen
-    effects = (panels * seen).sum(axis=-2) @ np.linalg.pinv(system, 1e-11, hermitian=True)
-    return panels - effects[..., None, :] + (effects @ share.T)[..., None]
+    stack = (panels * seen).reshape(-1, *seen.shape)
+    by_unit, by_period = two_way_effects(seen, stack.sum(axis=2).T, stack.sum(axis=1).T)
+    return panels - (by_unit.T[:, :, None] + by_period.T[:, None, :]).reshape(panels.shape)
 
 
 def low_rank_part(matrix: np.ndarray, rule: Rule) -> tuple[np.ndarray, int, float]:
