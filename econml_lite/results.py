@@ -83,7 +83,7 @@ class Estimates:
         """Test linear restrictions, such as "a + b = 0" or "a = b = 0"."""
         labels, rows = restrictions(hypothesis, self.names)
         gaps, mix = rows @ np.r_[self.estimates, 1], rows[:, :-1]
-        used = mix.any(axis=0)
+        used = np.flatnonzero(mix.any(axis=0))
         covariance = mix[:, used] @ self._errors(used) @ mix[:, used].T
         return WaldTest(names=labels, estimates=gaps, covariance=covariance, df=self.df)
 
