@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from support import simulated
 
 import econml_lite as el
+from econml_lite.core.cross_fitting import stacking_weights
 from econml_lite.core.learners import PRESETS
 
 
@@ -226,6 +227,15 @@ def test_interacted_treatments_stay_identified_under_trees():
     fit = el.dml("y ~ t + t:old | x + old", data, learner="boosting", repeats=1)
     assert (np.abs(fit.coef - [1, 2]) < 3 * fit.se).all()
     assert (fit.se < 0.15).all()
+
+
+@pytest.mark.parametrize("size", [0, 1e-16, 1e-8, 1e-3])
+def test_a_learner_that_predicts_next_to_nothing_is_not_blown_up(size):
+    signal, noise = np.random.default_rng(0).normal(size=(2, 500))
+    columns = np.c_[signal / 2, size * noise, signal + noise]
+    weights = stacking_weights(columns.T @ columns, stretch=True)
+    assert weights[0] == pytest.approx(2, abs=0.15)
+    assert 0 <= weights[1] <= 4
 
 
 @pytest.mark.parametrize("learner", ["stack", "boosting"])

@@ -27,6 +27,10 @@ from .linear_learners import LinearLearner, QuickLinear, Training
 from .presets import Examples, Preset
 from .workers import Workers
 
+# Demeaning halves a prediction in a group of two, at worst twice. Without a limit, a learner that
+# predicts next to nothing in most folds would get a weight that blows up the remaining one.
+MAX_STRETCH = 4
+
 
 @dataclass(frozen=True, eq=False)
 class Nuisance:
@@ -251,12 +255,13 @@ def stacking_weights(gram: Array, stretch: bool = False) -> Array:
 
     `gram` is that of the learners' errors or, to stretch, of their predictions and the target.
     """
-    from scipy.optimize import nnls
+    from scipy.optimize import lsq_linear, nnls
 
-    spectrum, vectors = np.linalg.eigh(gram / (np.diag(gram).min() or gram.max() or 1))
+    scale = gram[-1, -1] if stretch else np.diag(gram).min()
+    spectrum, vectors = np.linalg.eigh(gram / (scale or gram.max() or 1))
     # A little ridge shares the weight between learners that agree.
     root = (vectors * np.sqrt(np.maximum(spectrum, 0) + 1e-9)).T
     if stretch:
-        return nnls(root[:, :-1], root[:, -1])[0]
+        return lsq_linear(root[:, :-1], root[:, -1], (0, MAX_STRETCH), "bvls").x
     shares = nnls(np.vstack([root, np.ones(len(root))]), np.r_[np.zeros(len(root)), 1])[0]
     return shares / shares.sum()
