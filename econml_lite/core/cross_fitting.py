@@ -99,7 +99,9 @@ class CrossFitter:
             if not isinstance(learner, LinearLearner)
             for fold in np.unique(self.split.row_fold)
         }
-        done = dict(zip(jobs, self.workers.run(list(jobs.values())), strict=True))
+        small = len(self.split.cell) * len(self.features.names) < 50_000
+        own = all(isinstance(chosen[at][member], Estimator) for at, member, _ in jobs)
+        done = dict(zip(jobs, self.workers.run(list(jobs.values()), small and own), strict=True))
         learned = []
         for at, nuisance in enumerate(nuisances):
             columns = [

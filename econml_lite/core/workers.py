@@ -15,6 +15,7 @@ from ..errors import FormulaError
 from ..numerics.lapack import one_thread
 
 PATIENCE = 1.5  # seconds before the bar appears
+WORTH_THREADS = 0.005  # seconds for one job, below which threads only get in each other's way
 WORTH_PROCESSES = 6.0  # seconds of work left, beyond which starting processes pays
 
 
@@ -38,6 +39,7 @@ class Workers:
         if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
             raise FormulaError(f"n_jobs is a number of workers, or -1 for all, not {n_jobs!r}.")
         self.n_jobs, self.left, self.processes = n_jobs, batches, processes
+        self.timed = False
         in_notebook = "ipykernel" in sys.modules  # where standard error is shown in red
         watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
         shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
@@ -51,17 +53,19 @@ class Workers:
             bar_format=shape,
         )
 
-    def run(self, jobs: Sequence[Callable[[], Any]]) -> list[Any]:
-        """The results, in order."""
+    def run(self, jobs: Sequence[Callable[[], Any]], may_be_quick: bool = False) -> list[Any]:
+        """The results, in order. If jobs `may_be_quick`, the first is timed before sharing out."""
         start, results = time.perf_counter(), []
         if jobs:
+            if may_be_quick and not self.timed:
+                results, self.timed = [_on_one_thread(jobs[0])], True
+                self.n_jobs = self.n_jobs if time.perf_counter() - start > WORTH_THREADS else 1
+            n_jobs = self.n_jobs if len(jobs) > 1 else 1
             prefer = "processes" if self.processes else "threads"
-            parallel = Parallel(
-                self.n_jobs if len(jobs) > 1 else 1, prefer=prefer, return_as="generator"
-            )
+            parallel = Parallel(n_jobs, prefer=prefer, return_as="generator")
             # Threads share BLAS's setting, so it is held here while they come and go.
             with one_thread():
-                for result in parallel(delayed(_on_one_thread)(job) for job in jobs):
+                for result in parallel([delayed(_on_one_thread)(j) for j in jobs[len(results) :]]):
                     results.append(result)
                     self._advance(1 / len(jobs))
         else:
