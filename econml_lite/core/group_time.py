@@ -40,8 +40,9 @@ def difference_in_means(cells: Comparison) -> Array:
     signal = np.zeros(cells.change.shape)
     for t in np.flatnonzero(cells.treated.any(axis=1)):  # a period at a time stays in the cache
         change, treated, untreated = cells.change[t], cells.treated[t], cells.untreated[t]
-        weight = untreated / np.count_nonzero(untreated)
-        signal[t] = (treated - np.count_nonzero(treated) * weight) * (change - weight @ change)
+        weight = untreated * (1 / np.count_nonzero(untreated))
+        gap = change - np.einsum("i,i", weight, change)  # BLAS would wake its threads for this
+        np.multiply(treated - np.count_nonzero(treated) * weight, gap, out=signal[t])
     return signal
 
 

@@ -12,6 +12,7 @@ from ..core.final_stage import Score, solve
 from ..core.panel import Panel, build_panel, within_variables
 from ..core.variance import Variance, effective_count
 from ..errors import DataError, check_count, listing, plural, verb
+from ..numerics.lapack import one_thread
 from ..numerics.low_rank import principal_components
 from ..numerics.rows import Array, Groups
 from ..results import Fit, from_design
@@ -98,9 +99,10 @@ def interactive_effects(
     design, observed, k = panel.design, panel.observed, len(panel.design.d)
     y, x, names, notes = within_variables(panel)
     check_room(panel, factors, len(x))
-    fit = fit_factors(y, x, observed, factors)
-    components = principal_components(fit.low_rank, fit.rank)
-    d, z = x[:k, observed].T, residual_response(y, x, observed, fit, k)
+    with one_thread():  # many small decompositions, which threads only hold up
+        fit = fit_factors(y, x, observed, factors)
+        components = principal_components(fit.low_rank, fit.rank)
+        d, z = x[:k, observed].T, residual_response(y, x, observed, fit, k)
     _check_identified(d, z, names[:k])
     clusters = {
         name: Groups(groups.codes[panel.row[observed]], groups.count)

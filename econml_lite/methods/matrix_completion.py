@@ -12,6 +12,7 @@ from ..core.completion import complete, cross_validate, linked
 from ..core.panel import adoption_dates, build_panel, within_variables
 from ..core.placebos import treated_cells
 from ..errors import DataError, FormulaError, plural, verb
+from ..numerics.lapack import one_thread
 from ..numerics.rows import Array
 from .counterfactual_fit import CounterfactualFit, check_draws, counterfactual_fields
 
@@ -94,7 +95,8 @@ def matrix_completion(
         notes.append(f"{rows} dropped: no untreated unit to compare with, for {units}.")
     penalties = errors = np.zeros(0)
     if penalty is None:
-        penalties, errors = cross_validate(y, x, untreated, seed)
+        with one_thread():  # hundreds of small decompositions, which threads only hold up
+            penalties, errors = cross_validate(y, x, untreated, seed)
     chosen = float(penalties[errors.argmin()] if penalty is None else penalty)
 
     def gaps(units: Array, dates: Array) -> Array:
