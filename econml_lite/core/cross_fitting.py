@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -97,7 +97,7 @@ class CrossFitter:
             for at, nuisance in enumerate(nuisances)
             for member, learner in enumerate(chosen[at])
             if not isinstance(learner, LinearLearner)
-            for fold in np.unique(self.split.row_fold)
+            for fold in self._held_out
         }
         small = len(self.split.cell) * len(self.features.names) < 50_000
         own = all(isinstance(chosen[at][member], Estimator) for at, member, _ in jobs)
@@ -136,6 +136,12 @@ class CrossFitter:
         # With no controls, every learner is the mean.
         return learners if self.features.names else [QuickLinear("mean")]
 
+    @cached_property
+    def _held_out(self) -> dict[int, Array]:
+        """A mask of the rows in each fold that has any."""
+        row_fold = self.split.row_fold
+        return {fold: row_fold == fold for fold in np.unique(row_fold).tolist()}
+
     def _linear(
         self, learner: LinearLearner, data: Training, target: int, probability: bool
     ) -> Array:
@@ -158,12 +164,12 @@ class CrossFitter:
         )
         training = self.split.training[fold][self.split.cell]
         training = training if nuisance.among is None else training & nuisance.among
-        return partial(_fit_and_predict, fit, everyone, training, self.split.row_fold == fold)
+        return partial(_fit_and_predict, fit, everyone, training, self._held_out[fold])
 
     def _gather(self, nuisance: Nuisance, by_fold: Mapping[int, Array]) -> Array:
         predictions = np.empty(len(nuisance.target))
         for fold, values in by_fold.items():
-            predictions[self.split.row_fold == fold] = values
+            predictions[self._held_out[fold]] = values
         if not np.isfinite(predictions).all():
             raise DataError(f"The learner's predictions of {nuisance.name} are not all finite.")
         if nuisance.probability:
@@ -189,10 +195,7 @@ class CrossFitter:
             if stretch
             else members - nuisance.target[:, None]
         )
-        cell = self.split.cell
-        cell = (
-            cell if nuisance.among is None else np.where(nuisance.among, cell, self.split.n_cells)
-        )
+        cell = self.split.cell_among(nuisance.among)
         grams, _ = Matrix(values).moments_by(cell, self.split.n_cells, values[:, :0], self.weights)
         # Each fold's weights come from the other folds, so no row weighs its own predictions.
         shares = np.array(

@@ -1,6 +1,6 @@
 """Difference-in-differences with controls: DML's score for the ATT, on the outcome's change."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,7 @@ class DoublyRobust:
 
     def _signals(self, changes: Array, d: Array, units: Array, start: int) -> list[Array]:
         design, rows = self.panel.design, self.panel.row[units, start - 1]
-        controls = Features([replace(design.x, variables=design.x.variables.take(rows))])
+        controls = Features([design.x.take(rows)])
         self._check_overlap(controls.matrix, d, units)
         clusters = [Groups.of(groups.codes[units]) for groups in self.clusters]
         chosen = learners.by_role(self.learner, len(rows), len(design.x))

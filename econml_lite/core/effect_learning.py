@@ -1,7 +1,7 @@
 """The third ML of triple ML: any learner as the final stage, fitted to the rows' signals."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -65,7 +65,7 @@ class EffectLearner:
     seed: int
 
     def features(self, rows: Array) -> Features:
-        return Features([replace(self.part, variables=self.part.variables.take(rows))])
+        return Features([self.part.take(rows)])
 
     def fit(self, rows: Array) -> rules.StackedRule:
         """Tune, stack and fit on these rows alone."""

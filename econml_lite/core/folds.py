@@ -43,6 +43,10 @@ class Split:
     def row_fold(self) -> Array:
         return take_rows(self.fold, self.cell)
 
+    def cell_among(self, among: Array | None) -> Array:
+        """Each row's cell, with the rows outside a mask in one more cell, which trains nothing."""
+        return self.cell if among is None else np.where(among, self.cell, self.n_cells)
+
 
 def inner_folds(cells: Array) -> Iterator[tuple[Array, Array]]:
     """Cross-validation within some cells: masks of the cells to fit on, and to score on."""

@@ -14,6 +14,7 @@ import numpy as np
 from ..errors import DataError
 from ..numerics.descent import Trial, descend
 from ..numerics.low_rank import demean, largest_singular_value, low_rank_part, shrink_by
+from ..numerics.quantile import check_loss
 from .factors import chance_improvement, most_factors
 
 NOT_CONVERGED = "The panel quantile fit did not converge. Try fewer factors or a tau nearer 0.5."
@@ -121,7 +122,7 @@ def refit(panel: QuantilePanel, start: QuantileFit, kept: np.ndarray, rank: int)
         latent = start.latent - centred + effects + loadings @ factors.T
         residual = y - latent - (slopes @ flat).reshape(y.shape)
         tail = np.exp(-np.minimum(np.abs(residual) / bandwidth, 40))
-        loss = _check(residual, tau) + bandwidth * np.log1p(tail)
+        loss = check_loss(residual, tau) + bandwidth * np.log1p(tail)
         score = (tau - np.where(residual > 0, tail, 1.0) / (1 + tail)) * observed
         blocks = (
             flat @ score.ravel(),
@@ -147,10 +148,6 @@ def refit(panel: QuantilePanel, start: QuantileFit, kept: np.ndarray, rank: int)
     slopes = np.zeros(len(x))
     slopes[kept] = trial.details[0]
     return QuantileFit(*trial.details)._replace(slopes=slopes, converged=trial.done)
-
-
-def _check(residual: np.ndarray, tau: float) -> np.ndarray:
-    return residual * (tau - (residual < 0))
 
 
 def post_selection_fit(

@@ -41,7 +41,7 @@ class Training:
     ):
         self.matrix, self.targets, self.weights, self.clusters = matrix, targets, weights, clusters
         self.n_cells, self.wide = split.n_cells, is_wide(matrix)
-        self.cell = split.cell if among is None else np.where(among, split.cell, split.n_cells)
+        self.cell = split.cell_among(among)
         self.counts = group_sums(None, self.cell, self.n_cells + 1)[:-1]
         self.centre = means(targets, weights)
         self._remembered: dict[Hashable, Any] = {}

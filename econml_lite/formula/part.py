@@ -46,6 +46,10 @@ class Part:
             return self.absorbed
         return self.matrix(intercept=False).to_array()
 
+    def take(self, rows: Array) -> "Part":
+        """These rows, of a part that has had no fixed effects removed."""
+        return replace(self, variables=self.variables.take(rows))
+
     def select(self, positions: Sequence[int] | Array) -> "Part":
         absorbed = None if self.absorbed is None else self.absorbed[:, positions]
         return replace(self, columns=[self.columns[j] for j in positions], absorbed=absorbed)

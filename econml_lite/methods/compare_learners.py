@@ -16,7 +16,7 @@ from ..core.workers import Workers
 from ..errors import FormulaError, plural, verb
 from ..formula.design import Design
 from ..formula.table import Table
-from ..numerics.rows import Array, means
+from ..numerics.rows import Array, means, variances
 from ..report.frames import ReportFrame
 from .learn import prediction_design
 
@@ -103,7 +103,7 @@ def _named(
 def _scores(fitter: CrossFitter, nuisance: Nuisance, names: list[str]) -> pd.DataFrame:
     rule, learned = fit_rule(fitter, nuisance)
     y, weights, fitted = nuisance.target, fitter.weights, rule.each(fitter.features)
-    n, total = len(y), float(means((y - means(y, weights)) ** 2, weights))
+    n, total = len(y), float(variances(y, weights))
 
     def row(p: float, in_sample: Array, held_out: float) -> list[float]:
         mse = float(means((y - in_sample) ** 2, weights))

@@ -9,7 +9,7 @@ import pandas as pd
 from ..errors import DataError, verb
 from ..formula.design import Design, build_design
 from ..formula.groups import Grouped, by_group
-from ..numerics.rows import Array, means
+from ..numerics.rows import Array, variances
 from ..report.frames import COUNTS, ReportFrame
 from ..results import variables_by_role
 
@@ -91,7 +91,7 @@ def kernel_densities(grouped: Grouped) -> pd.DataFrame:
 
 
 def _bandwidth(values: Array, mass: Array) -> float:
-    sd = np.sqrt(means((values - means(values, mass)) ** 2, mass))
+    sd = np.sqrt(variances(values, mass))
     low, high = np.quantile(values, [0.25, 0.75], weights=mass, method="inverted_cdf")
     return 0.9 * (min(sd, (high - low) / 1.34) or sd) * (mass.sum() ** 2 / (mass @ mass)) ** -0.2
 

@@ -16,7 +16,7 @@ from ..core.repeats import Repeat, median_rule
 from ..core.variance import Variance
 from ..core.weak_instruments import FirstStage
 from ..errors import plural, verb
-from ..numerics.rows import means, sums
+from ..numerics.rows import sums, variances
 from ..report.numbers import number
 from ..results import Fit, from_design, residual_pair
 
@@ -187,7 +187,7 @@ def _quality(repeats: Sequence[Repeat], weights: np.ndarray | None) -> pd.DataFr
     for learned in repeats[0].learned:
         if learned.errors:
             target, mass = learned.nuisance.target, nuisance_weights(learned.nuisance, weights)
-            total = float(means((target - means(target, mass)) ** 2, mass)) or np.nan
+            total = float(variances(target, mass)) or np.nan
             error, linear = learned.errors["(final)"], learned.errors.get("(linear)", np.nan)
             rows[learned.nuisance.name] = (
                 error**0.5,

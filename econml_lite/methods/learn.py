@@ -18,7 +18,7 @@ from ..core.workers import Workers
 from ..errors import DataError, FormulaError, listing, verb
 from ..formula.design import INTERCEPT, Design, build_design
 from ..formula.recipe import Recipe
-from ..numerics.rows import Array, means
+from ..numerics.rows import Array, variances
 from ..report import summary as summaries
 from ..report.grid import Grid
 from ..report.numbers import number
@@ -192,7 +192,7 @@ def learn(
         )
         rule, learned = fit_rule(fitter, nuisance)
     mse = learned.errors["(final)"]
-    total = float(means((design.y - means(design.y, design.weights)) ** 2, design.weights))
+    total = float(variances(design.y, design.weights))
     uses_variables = any(isinstance(member, RowRule) for member in rule.members.values())
     return Rule(
         formula=formula,

@@ -42,6 +42,11 @@ def means(values: Array, weights: Array | None = None) -> Array:
     return total / mass
 
 
+def variances(values: Array, weights: Array | None = None) -> Array:
+    """The mean squared distance from the mean."""
+    return means((values - means(values, weights)) ** 2, weights)
+
+
 @summed
 def _total_and_mass(values: Array, weights: Array | None) -> tuple[Array, Array | int]:
     return sums(values, weights), len(values) if weights is None else weights.sum()
