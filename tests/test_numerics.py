@@ -135,7 +135,7 @@ def test_absorption_equals_regression_on_dummies(generator, counts):
     dummies = np.hstack([np.eye(groups.count)[groups.codes] for groups in effects])
     root = np.sqrt(w)[:, None]
     expected = values - dummies @ np.linalg.lstsq(dummies * root, values * root)[0]
-    np.testing.assert_allclose(absorb(values, effects, w)[0], expected, atol=1e-7)
+    np.testing.assert_allclose(absorb([values], effects, w).left, expected, atol=1e-7)
 
 
 def test_singletons_are_removed_until_none_is_left():

@@ -8,9 +8,9 @@ from itertools import combinations
 import numpy as np
 
 from ..formula.part import Part
+from ..numerics.absorb import absorb
 from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, Groups, side_by_side, take_rows, typical_row
-from .partial_out import remove_effects
 
 MAX_KINKS = 7
 MAX_SMOOTH_COLUMNS = 300
@@ -74,7 +74,7 @@ class Features:
 
     def within(self, values: Array) -> Array:
         """Columns less their fixed effects, if the model has any."""
-        return remove_effects(values, self.effects, self.weights)[0] if self.effects else values
+        return absorb([values], self.effects, self.weights).left if self.effects else values
 
     def _with_group_means(self, values: Array) -> Array:
         """A demeaned target depends on a row's own controls and on those of its group (Mundlak)."""

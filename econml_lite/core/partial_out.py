@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ..numerics import absorb
 from ..numerics.least_squares import LeastSquares, negligible
 from ..numerics.matrix import Matrix
 from ..numerics.partitioned import Partitioned
-from ..numerics.rows import Array, Groups, centred_squares, side_by_side, sums_of_squares, weighted
+from ..numerics.rows import Array, centred_squares, side_by_side, sums_of_squares, weighted
 from ..numerics.standardised import Standardised
 
 
@@ -28,10 +29,14 @@ class Targets:
     floor: Array  # what is left of a column counts as nothing below this length
 
     @classmethod
-    def of(cls, design: Design) -> "Targets":
-        values, weights = side_by_side(design.y, design.d.array, design.z.array), design.weights
-        squares, floor = spreads(values, weights)
-        names = [design.outcome_name, *design.d.names, *design.z.names]
+    def of(cls, design: Design, absorbed: absorb.Absorbed | None = None) -> "Targets":
+        names, weights = [design.outcome_name, *design.d.names, *design.z.names], design.weights
+        if absorbed:
+            known = absorbed.left, absorbed.squares, absorbed.floor
+            values, squares, floor = (each[..., : len(names)] for each in known)
+        else:
+            values = side_by_side(design.y, design.d.array, design.z.array)
+            squares, floor = spreads(values, weights)
         return cls(values, names, len(design.d), weights, squares, floor)
 
     @property
@@ -99,25 +104,30 @@ def require_intercept(design: Design, method: str) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Within:
-    """A design once its fixed effects are absorbed. `levels` has the effects of y, d, z and x."""
+    """A design once its fixed effects are absorbed."""
 
     design: Design
-    levels: list[Array]
-    parameters: int  # as counted for the design's clusters
+    absorbed: absorb.Absorbed | None = None  # the columns of y, d, z and x
+    parameters: int = 0  # as counted for the design's clusters
 
     @property
     def rank(self) -> int:
         return absorb.parameters(list(self.design.effects.values()))
 
+    @cached_property
+    def targets(self) -> Targets:
+        """Still judged against their size before absorption."""
+        return Targets.of(self.design, self.absorbed)
+
 
 def absorb_effects(design: Design) -> Within:
     """Replace every variable by its deviation from the fixed effects."""
     if not design.effects:
-        return Within(design, [], 0)
-    effects = list(design.effects.values())
-    values = side_by_side(design.y, design.d.array, design.z.array, design.x.array)
-    left, levels = remove_effects(values, effects, design.weights)
-    y, d, z, x = np.split(left, np.cumsum([1, len(design.d), len(design.z)]), axis=1)
+        return Within(design)
+    effects, parts = list(design.effects.values()), (design.d, design.z, design.x)
+    blocks = [design.y, *(block for part in parts for block in part.blocks())]
+    absorbed = absorb.absorb(blocks, effects, design.weights)
+    y, d, z, x = np.split(absorbed.left, np.cumsum([1, len(design.d), len(design.z)]), axis=1)
     within = replace(
         design,
         y=y[:, 0],
@@ -125,24 +135,7 @@ def absorb_effects(design: Design) -> Within:
         z=replace(design.z, absorbed=z),
         x=replace(design.x, absorbed=x),
     )
-    return Within(within, levels, absorb.parameters(effects, list(design.clusters.values())))
-
-
-def remove_effects(
-    values: Array, effects: Sequence[Groups], weights: Array | None
-) -> tuple[Array, list[Array]]:
-    left, levels = absorb.absorb(values, effects, weights)
-    # An absorbed column would otherwise survive as rounding error.
-    left[:, np.sqrt(sums_of_squares(left, weights)) <= 10 * spreads(values, weights)[1]] = 0
-    return left, levels
-
-
-def within_targets(design: Design, within: Design) -> Targets:
-    """The targets after absorption, still judged against their original size."""
-    targets = Targets.of(design)
-    if not design.effects:
-        return targets
-    return targets.holding(side_by_side(within.y, within.d.array, within.z.array))
+    return Within(within, absorbed, absorb.parameters(effects, list(design.clusters.values())))
 
 
 def effects_leverage(design: Design) -> Array | float:
@@ -153,8 +146,7 @@ def effects_leverage(design: Design) -> Array | float:
             "HC2 and HC3 are not available with several fixed effects. Use vcov='HC1' or cluster=."
         )
     (groups,) = design.effects.values()
-    mass = np.bincount(groups.codes, design.weights)
-    return weighted(1 / mass[groups.codes], design.weights)
+    return weighted(1 / groups.mass(design.weights)[groups.codes], design.weights)
 
 
 def drop_redundant_instruments(left: Targets) -> tuple[Targets, list[str]]:

@@ -13,7 +13,7 @@ from .cross_fitting import CrossFitter
 from .features import Features
 from .final_stage import solve
 from .folds import Split, binary_strata, given_split, random_split
-from .partial_out import Targets, absorb_effects, check_identified, within_targets
+from .partial_out import Targets, absorb_effects, check_identified
 from .repeats import Recorder, Repeat, default_repeats, run_score
 from .workers import Workers
 
@@ -68,9 +68,7 @@ class Plan:
         within = absorb_effects(self.design)
         design, clusters = within.design, list(self.design.clusters.values())
         controls = Features([design.x], list(design.effects.values()), design.weights)
-        targets, notes = check_identified(
-            controls.matrix, within_targets(self.design, design), within.rank
-        )
+        targets, notes = check_identified(controls.matrix, within.targets, within.rank)
         problems = [self._problem(design, controls, targets, group) for group in self._groups()]
         chosen = learners.by_role(self.learner, design.nobs, len(design.x))
         known_role = "instrument" if len(design.z) else "treatment"

@@ -16,7 +16,6 @@ from .partial_out import (
     check_identified,
     drop_redundant_instruments,
     effects_leverage,
-    within_targets,
 )
 from .plugin import PluginLasso, PluginPenalty
 from .variance import Variance, check_spare_rows
@@ -35,7 +34,7 @@ class Selection:
             double,
         )
         self.absorbed, self.rank = within.parameters, within.rank
-        self.targets = within_targets(design, within.design)
+        self.targets = within.targets
         self.controls = within.design.x.matrix()
         self.selected: dict[str, list[str]] = {}
         self.notes: list[str] = []

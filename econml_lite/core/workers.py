@@ -12,7 +12,7 @@ from joblib import Parallel, delayed
 from tqdm import tqdm
 
 from ..errors import FormulaError
-from ..numerics.lapack import one_thread
+from ..numerics.threads import one_thread
 
 PATIENCE = 1.5  # seconds before the bar appears
 WORTH_THREADS = 0.005  # seconds for one job, below which threads only get in each other's way

@@ -65,7 +65,7 @@ class Evaluator:
         if self.cells:
             examples = self.cells.examples()
             self.columns = {name: take(value, examples) for name, value in self.columns.items()}
-            self.counts = self.cells.sizes().astype(float)
+            self.counts = self.cells.sizes.astype(float)
 
     def value(self, node: Node) -> Value:
         if node.kind == "name":

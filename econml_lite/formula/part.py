@@ -46,6 +46,13 @@ class Part:
             return self.absorbed
         return self.matrix(intercept=False).to_array()
 
+    def blocks(self) -> list[Array]:
+        """Arrays that make `array` when put side by side. Plain variables are not copied."""
+        atoms = [atom for column in self.columns for atom in column if atom.kind == "number"]
+        if self.variables.index is None and self.columns == [(atom,) for atom in atoms]:
+            return [self.variables.values[atom.key] for atom in atoms]
+        return [self.array]
+
     def take(self, rows: Array) -> "Part":
         """These rows, of a part that has had no fixed effects removed."""
         return replace(self, variables=self.variables.take(rows))

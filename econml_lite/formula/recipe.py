@@ -1,14 +1,14 @@
 """What a fit remembers of its formula, so that new rows get exactly the same columns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..errors import DataError
-from ..numerics.rows import Array
+from ..numerics.rows import Array, Groups
 from .coding import Column, Layout, code_terms, known_levels
 from .columns import template
 from .evaluate import columns_in
@@ -53,8 +53,8 @@ class Recipe:
         sources = {name: template(sample.table.column(name)) for name in names}
         levels = {}
         for name, keys in model.effects.items():
-            examples = sample.groups(keys).examples()
-            levels[name] = [take(sample.roles["other"].values[key], examples) for key in keys]
+            factors = [sample.roles["other"].values[key] for key in keys]
+            levels[name] = _levels_of(sample.groups(keys), factors)
         return cls(model, State(sample.state), layouts, code_terms(model, layouts), sources, levels)
 
     @property
@@ -90,3 +90,11 @@ class Recipe:
             level = ":".join(spell(f.levels[f.codes[unseen[0]]]) for f in factors)
             raise DataError(f"fe({name}) has no estimate for the level {level!r}.")
         return positions
+
+
+def _levels_of(groups: Groups, factors: Sequence[Factor]) -> list[Factor]:
+    """The factors that form some groups, with one row for each group."""
+    if len(factors) == 1 and groups.count == len(factors[0].levels):  # no need to look at rows
+        return [replace(factors[0], codes=np.arange(groups.count))]
+    examples = groups.examples()
+    return [take(factor, examples) for factor in factors]

@@ -8,8 +8,8 @@ from typing import Any
 
 from ..datasets import is_catalogued
 from ..errors import DataError
-from ..numerics.lapack import one_thread
 from ..numerics.partitioned import NEEDS_MEMORY
+from ..numerics.threads import one_thread
 
 LARGE_CELLS = 2**26  # a model whose columns hold more values than this is fitted in partitions
 MAX_LOADED_CELLS = 2**28

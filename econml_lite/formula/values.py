@@ -14,7 +14,7 @@ import pandas as pd
 
 from ..errors import DataError, listing
 from ..numerics.partitioned import Partitioned
-from ..numerics.rows import Array, Groups, take_rows
+from ..numerics.rows import Array, Groups, group_values, take_rows
 
 _NUMERAL = re.compile(r"\s*[-+−(]?[$€£]?\s*[-+]?[.,]?\d[\d.,\s']*([eE][-+]?\d+)?[%)€]?\s*")
 
@@ -74,9 +74,9 @@ class Factor:
         return replace(self, codes=self.positions(levels), levels=levels, text_column=None)
 
     def groups(self) -> Groups:
-        """One group for each level that occurs."""
+        """One group for each level that occurs, in their order. No row may be missing."""
         whole = isinstance(self.codes, Partitioned)  # its levels were counted over all partitions
-        return Groups(self.codes, len(self.levels)) if whole else Groups.of(self.codes)
+        return (Groups if whole else Groups.among)(self.codes, len(self.levels))
 
     def used(self) -> Array:
         """The positions of the levels that occur."""
@@ -234,8 +234,8 @@ def as_factor(value: Value) -> Factor:
         raise Misuse("This needs one column.")
     if isinstance(value, Logical):
         return Factor(np.nan_to_num(values, nan=-1).astype(np.int8), (False, True))
-    groups = Groups.of(np.asarray(values))
-    levels, codes = np.asarray(values)[groups.examples()], groups.codes
+    groups, levels = group_values(np.asarray(values))
+    codes = groups.codes
     if not (levels[1:] > levels[:-1]).all() or np.isnan(levels).any():
         order = np.argsort(levels)[: np.count_nonzero(~np.isnan(levels))]
         rank = np.full(len(levels), -1)

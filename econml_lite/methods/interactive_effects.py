@@ -12,9 +12,9 @@ from ..core.final_stage import Score, solve
 from ..core.panel import Panel, build_panel, within_variables
 from ..core.variance import Variance, effective_count
 from ..errors import DataError, check_count, listing, plural, verb
-from ..numerics.lapack import one_thread
 from ..numerics.low_rank import principal_components
 from ..numerics.rows import Array, Groups
+from ..numerics.threads import one_thread
 from ..results import Fit, from_design
 
 if TYPE_CHECKING:

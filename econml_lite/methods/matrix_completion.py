@@ -12,8 +12,8 @@ from ..core.completion import complete, cross_validate, linked
 from ..core.panel import adoption_dates, build_panel, within_variables
 from ..core.placebos import treated_cells
 from ..errors import DataError, FormulaError, plural, verb
-from ..numerics.lapack import one_thread
 from ..numerics.rows import Array
+from ..numerics.threads import one_thread
 from .counterfactual_fit import CounterfactualFit, check_draws, counterfactual_fields
 
 if TYPE_CHECKING:

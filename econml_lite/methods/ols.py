@@ -11,7 +11,6 @@ from ..core.partial_out import (
     drop_redundant_instruments,
     effects_leverage,
     require_treatment,
-    within_targets,
 )
 from ..core.variance import Variance, check_spare_rows
 from ..errors import DataError, FormulaError, check_choice, listing, verb
@@ -86,7 +85,7 @@ def _partialling_out(
     design: Design, within: Within, variance: Variance, estimator: str
 ) -> LeastSquaresFit:
     require_treatment(design)
-    targets = within_targets(design, within.design)
+    targets = within.targets
     # Steps 1 and 2: regress the outcome, the treatments and any instruments on the controls.
     controls = LeastSquares(
         within.design.x.matrix(design.intercept), targets.values, design.weights

@@ -42,7 +42,7 @@ class LinearPredictor:
         elif design.intercept:
             intercept, theta = theta[0], theta[1:]
         mix = np.r_[1, -theta, np.zeros(len(design.z)), -beta]
-        effects = [levels @ mix for levels in within.levels]
+        effects = [levels @ mix for levels in within.absorbed.levels] if within.absorbed else []
         return cls(design.recipe, intercept, {"treatments": theta, "controls": beta}, effects)
 
     def __call__(self, data: Any) -> pd.Series:
@@ -172,7 +172,10 @@ def _goodness_of_fit(
 ) -> dict[str, Any]:
     n, weights = design.nobs, design.weights
     centred = design.intercept or bool(design.effects)
-    (about_mean,), (floor,) = spreads(side_by_side(design.y), weights)
+    if within.absorbed or len(design.model.parts) > 1:
+        about_mean, floor = within.targets.squares[0], within.targets.floor[0]
+    else:
+        (about_mean,), (floor,) = spreads(side_by_side(design.y), weights)
     total = about_mean if centred else sums_of_squares(design.y, weights)  # as in R
     within_total = sums_of_squares(within.design.y, weights) if design.effects else None
     if total <= floor**2 or within_total == 0:

@@ -1,38 +1,92 @@
 """Fixed effects: remove group means instead of estimating a dummy for each group."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from ..errors import DataError
-from .rows import Array, Groups, group_sums, weighted
+from .least_squares import negligible
+from .rows import Array, Groups, group_sums, means, row_blocks, sums_of_squares, weighted
+from .threads import in_threads
 
-TOLERANCE = 1e-12
+TOLERANCE = 1e-11  # as a share of a column's spread
 MAX_SHORT_SIDE = 600
+PASSES = 60  # over the rows, after which conjugate gradients have cost what `within` would
+
+
+class Absorbed(NamedTuple):
+    left: Array  # each column, less its effects
+    levels: list[Array]  # for each effect, levels x columns
+    squares: Array  # of each column about its mean, beforehand
+    floor: Array  # what is left of a column counts as nothing below this length
 
 
 def absorb(
-    values: Array, effects: Sequence[Groups], weights: Array | None = None
-) -> tuple[Array, list[Array]]:
-    """What is left of each column after the effects, and the effects (levels x columns)."""
-    if len(effects) == 1:
-        (groups,) = effects
-        mass = np.bincount(groups.codes, weights, groups.count)
-        levels = [group_sums(weighted(values, weights), groups.codes, groups.count) / mass[:, None]]
-    elif len(effects) == 2 and _is_short_panel(*effects):
-        levels = _two_way(values, effects, weights)
-    else:
-        levels = _many_way(values, effects, weights)
-    left = np.array(values, order="F")
-    for groups, level in zip(effects, levels, strict=True):
-        for j in range(left.shape[1]):
-            left[:, j] -= np.take(level[:, j], groups.codes)
-    return left, levels
+    blocks: Sequence[Array], effects: Sequence[Groups], weights: Array | None = None
+) -> Absorbed:
+    """Regress the columns of some vectors and matrices, side by side, on the effects."""
+    columns = [column for block in blocks for column in np.atleast_2d(block.T)]
+    n_rows = len(effects[0].codes)
+    left = np.empty((len(columns), n_rows))
+
+    def summarise(j: int) -> tuple[Array, ...]:
+        centre = means(columns[j], weights)  # a column's level must not hide its spread
+        column = np.subtract(columns[j], centre, out=left[j])
+        totals = weighted(column, weights)
+        sums = (group_sums(totals, groups.codes, groups.count) for groups in effects)
+        return centre, sums_of_squares(column, weights), *sums
+
+    def subtract(j: int) -> None:
+        own = [np.ascontiguousarray(level[:, j]) for level in levels]
+        for rows in row_blocks(n_rows):
+            for groups, level in zip(effects, own, strict=True):
+                left[j, rows] -= level.take(groups.codes[rows])
+        if np.sqrt(sums_of_squares(left[j], weights)) <= 10 * floor[j]:
+            left[j] = 0  # or an absorbed column would survive as rounding error
+
+    each = in_threads(summarise, range(len(left)), n_rows)
+    centre, squares, *sums = (np.array(found).T for found in zip(*each, strict=True))
+    order = np.argsort([-groups.count for groups in effects], kind="stable")
+    by_size = [effects[j] for j in order], [sums[j] for j in order]
+    found = _effects(left.T, *by_size, weights, np.sqrt(squares))
+    levels = [found[j] for j in np.argsort(order)]
+    mass = n_rows if weights is None else weights.sum()
+    floor = negligible(np.sqrt(squares), np.abs(centre) * np.sqrt(mass))
+    in_threads(subtract, range(len(left)), n_rows)
+    return Absorbed(left.T, [levels[0] + centre, *levels[1:]], squares, floor)
 
 
-def _is_short_panel(first: Groups, second: Groups) -> bool:
-    short, cells = min(first.count, second.count), first.count * second.count
-    return short <= MAX_SHORT_SIDE and cells <= 8 * len(first.codes) + 100_000
+def _effects(
+    values: Array,
+    effects: Sequence[Groups],
+    sums: Sequence[Array],
+    weights: Array | None,
+    spread: Array,
+) -> Sequence[Array]:
+    """`effects` start with the one that has the most levels, whose groups are called units."""
+    units, *others = effects
+    if not others:
+        return [sums[0] / units.mass(weights)[:, None]]
+    periods, cells = others[0].count, units.count * others[0].count
+    if len(others) == 1 and periods <= MAX_SHORT_SIDE and cells <= 8 * len(values) + 100_000:
+        return two_way_effects(_cell_mass(units, others[0], weights), *sums)
+    spread = np.where(spread > 0, spread, 1)
+    found = _by_conjugate_gradients(effects, [each / spread for each in sums], weights)
+    return [each * spread for each in found or _by_within(values / spread, effects, weights)]
+
+
+def _cell_mass(units: Groups, periods: Groups, weights: Array | None) -> Array:
+    # Counts in the smallest type that holds them stay in the cache, which is three times as fast.
+    kind = np.min_scalar_type(units.sizes.max()) if weights is None else np.dtype(float)
+    mass = np.zeros(units.count * periods.count, kind)
+    for rows in row_blocks(len(units.codes)):
+        cells = periods.codes[rows] * units.count + units.codes[rows]
+        np.add.at(mass, cells, kind.type(1) if weights is None else weights[rows])
+    return mass.reshape(-1, units.count).T
 
 
 def two_way_effects(mass: Array, unit_sums: Array, period_sums: Array) -> tuple[Array, Array]:
@@ -41,57 +95,98 @@ def two_way_effects(mass: Array, unit_sums: Array, period_sums: Array) -> tuple[
     `mass` is the weight in each unit (row) and period (column). The sums have a column for each
     variable. A unit or period with no weight gets an effect of zero.
     """
-    unit_mass, period_mass = (np.where(s > 0, s, 1.0)[:, None] for s in (mass.sum(1), mass.sum(0)))
-    shares, unit_means, root = mass / unit_mass, unit_sums / unit_mass, np.sqrt(period_mass)
-    spectrum, vectors = np.linalg.eigh(np.eye(len(root)) - mass.T @ shares / root / root.T)
+    blocks = list(row_blocks(*mass.shape))
+    unit_mass = mass.sum(axis=1, keepdims=True, dtype=float)
+    unit_mass[unit_mass == 0] = 1
+    gram, cross = np.zeros((mass.shape[1],) * 2), period_sums.copy()
+    for units in blocks:
+        block = mass[units].astype(float, copy=False)
+        shares = block * (1 / unit_mass[units])
+        gram += shares.T @ block
+        cross -= shares.T @ unit_sums[units]
+    period_mass = gram.sum(axis=1, keepdims=True)  # since each unit's shares sum to one
+    root = np.sqrt(np.where(period_mass > 0, period_mass, 1))
+    spectrum, vectors = np.linalg.eigh(np.eye(len(root)) - gram / root / root.T)
     vectors = vectors[:, spectrum > 1e-11] / root  # one zero for each connected set of units
-    cross = period_sums - mass.T @ unit_means
     by_period = vectors / spectrum[spectrum > 1e-11] @ (vectors.T @ cross)
-    return unit_means - shares @ by_period, by_period
+    explained = np.hstack([by_period.T @ mass[units].T.astype(float) for units in blocks]).T
+    return (unit_sums - explained) / unit_mass, by_period
 
 
-def _two_way(values: Array, effects: Sequence[Groups], weights: Array | None) -> list[Array]:
-    units, periods = sorted(effects, key=lambda groups: -groups.count)
-    cells = units.codes * periods.count + periods.codes
-    mass = np.bincount(cells, weights, units.count * periods.count).reshape(units.count, -1)
-    values = weighted(values, weights)
-    sums = (group_sums(values, groups.codes, groups.count) for groups in (units, periods))
-    by_unit, by_period = two_way_effects(mass.astype(float, copy=False), *sums)
-    return [by_unit, by_period] if units is effects[0] else [by_period, by_unit]
+def _by_conjugate_gradients(
+    effects: Sequence[Groups], sums: Sequence[Array], weights: Array | None
+) -> list[Array] | None:
+    """The same FWL step when the other dummies are many. None if the levels are poorly linked."""
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    (units, *others), n_rows = effects, len(effects[0].codes)
+    pairs = list(combinations(effects, 2))
+    overlap = dict(zip(pairs, in_threads(partial(_overlap, weights), pairs, n_rows), strict=True))
+    overlap |= {(b, a): cells.T for (a, b), cells in overlap.items()}
+    overlap |= {(a, a): sparse.diags_array(a.mass(weights), dtype=float) for a in others}
+    # Once the units are swept out, the Gram matrix of the other dummies is gram - links'links.
+    gram = sparse.block_array([[overlap[a, b] for b in others] for a in others], format="csr")
+    links = sparse.hstack([overlap[units, groups] for groups in others], format="csr")
+    root = np.sqrt(units.mass(weights))[:, None]
+    links.data /= np.repeat(root, np.diff(links.indptr))
+    back = links.T
+    diagonal = gram.diagonal() - np.bincount(links.indices, links.data**2, links.shape[1])
+    scale = np.where(diagonal > 1e-11 * gram.diagonal(), diagonal, np.inf) ** -0.5
+
+    def times_gram(scaled: Array) -> Array:
+        coef = scale * scaled
+        return scale * (gram @ coef - back @ (links @ coef))
+
+    system = LinearOperator(gram.shape, times_gram, dtype=float)
+    steps = 1 + PASSES * n_rows * len(others) // (links.nnz + gram.nnz)
+    solve = partial(cg, system, rtol=0, atol=TOLERANCE, maxiter=steps)
+    cross = np.vstack(sums[1:]) - back @ (sums[0] / root)
+    found, unfinished = zip(*in_threads(solve, scale * cross.T, n_rows), strict=True)
+    if any(unfinished):
+        return None
+    coef = (scale * found).T
+    return [(sums[0] / root - links @ coef) / root, *_split(coef, others)]
 
 
-def _many_way(values: Array, effects: Sequence[Groups], weights: Array | None) -> list[Array]:
+def _overlap(weights: Array | None, pair: tuple[Groups, Groups]) -> sparse.csr_array:
+    """The weight of the rows in each level of one effect and each level of another."""
+    first, second = pair
+    if 4 * first.count * second.count < len(first.codes):
+        return sparse.csr_array(_cell_mass(first, second, weights), dtype=float)
+    cells = first.codes.astype(np.int32), second.codes.astype(np.int32)
+    mass = np.ones(len(first.codes)) if weights is None else weights
+    return sparse.csr_array((mass, cells), shape=(first.count, second.count))
+
+
+def _by_within(values: Array, effects: Sequence[Groups], weights: Array | None) -> list[Array]:
+    """Slower to set up, but its preconditioner copes with long chains of levels."""
     import within
 
-    codes = np.array([groups.codes for groups in effects], dtype=np.uint32).T
-    # The solver's tolerance is relative to each column, so its level must not hide its spread.
-    centre = values.mean(axis=0)
-    scale = np.abs(values - centre).max(axis=0) + np.finfo(float).tiny
     solution = within.solve_batch(
-        codes,
-        np.asfortranarray((values - centre) / scale),
+        np.array([groups.codes for groups in effects], dtype=np.uint32).T,
+        np.asfortranarray(values),
         weights=None if weights is None else weights / weights.mean(),
-        options=within.LsmrOptions(tol=TOLERANCE, maxiter=10_000),
+        options=within.LsmrOptions(tol=TOLERANCE / 10, maxiter=10_000),
     )
     if not all(solution.converged):
         raise DataError("The fixed effects did not converge. Absorb fewer, or coarser, effects.")
-    ends = np.cumsum([groups.count for groups in effects])
-    levels = np.split(solution.x * scale, ends[:-1])
-    levels[0] = levels[0] + centre
-    return levels
+    return _split(solution.x, effects)
+
+
+def _split(coef: Array, effects: Sequence[Groups]) -> list[Array]:
+    return np.split(coef, np.cumsum([groups.count for groups in effects[:-1]], dtype=int))
 
 
 def singletons(effects: Sequence[Groups]) -> Array:
     """Rows alone in a group, and rows left alone once those go. They carry no information."""
     alone = np.zeros(len(effects[0].codes), dtype=bool)
-    while True:
-        before = alone.sum()
-        for groups in effects:
-            sizes = np.bincount(groups.codes[~alone] if alone.any() else groups.codes)
-            if (sizes == 1).any():
-                alone |= np.isin(groups.codes, np.flatnonzero(sizes == 1))
-        if alone.sum() == before:
-            return alone
+    sizes = [groups.sizes.copy() for groups in effects]
+    while lonely := [(s == 1)[g.codes] for g, s in zip(effects, sizes, strict=True) if 1 in s]:
+        rows = np.flatnonzero(np.any(lonely, axis=0) & ~alone)
+        alone[rows] = True
+        for groups, size in zip(effects, sizes, strict=True):
+            np.subtract.at(size, groups.codes[rows], 1)
+    return alone
 
 
 def parameters(effects: Sequence[Groups], clusters: Sequence[Groups] = ()) -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .lapack import one_thread
+from .threads import one_thread
 
 
 class Trial(NamedTuple):

@@ -4,28 +4,16 @@ The wheels of NumPy and SciPy each bring their own BLAS threads. After a product
 threads keep the cores spinning, and a threaded SciPy factorisation then takes fifty times as long.
 """
 
-import sys
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from functools import cache
 from typing import Any
 
 from scipy.linalg import lapack
-from threadpoolctl import ThreadpoolController
+
+from .threads import one_thread
 
 MIDDLING = range(32, 2000)
 _LOCK = threading.Lock()  # the thread count is global, so two threads must not interleave changes
-
-
-@cache
-def _thread_pools(with_sklearn: bool) -> ThreadpoolController:
-    """Finding the native libraries is slow, so it is redone only once scikit-learn has loaded."""
-    return ThreadpoolController()
-
-
-def one_thread() -> AbstractContextManager[Any]:
-    return _thread_pools("sklearn" in sys.modules).limit(limits=1)
 
 
 def _guarded(routine: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,7 +1,8 @@
 """Sums over rows, and the search for rows that repeat."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +11,13 @@ import pandas as pd
 from .partitioned import by_row, example_rows, summed
 
 Array: TypeAlias = np.ndarray
-CACHED_ROWS = 2**15
+CACHED_CELLS = 2**15
+
+
+def row_blocks(n_rows: int, width: int = 1) -> Iterator[slice]:
+    """Runs of rows so short that what is computed from them stays in the processor's cache."""
+    size = max(CACHED_CELLS // max(width, 1), 1024)
+    return (slice(start, start + size) for start in range(0, n_rows, size))
 
 
 def weighted(values: Array, weights: Array | None) -> Array:
@@ -64,8 +71,7 @@ def _shifted_sums(
     values: Array, origin: Array, weights: Array | None
 ) -> tuple[Array, Array, float]:
     squares, total = np.zeros((2, values.shape[1]))
-    for start in range(0, len(values), CACHED_ROWS):
-        rows = slice(start, start + CACHED_ROWS)
+    for rows in row_blocks(len(values)):
         block, mass = values[rows] - origin, None if weights is None else weights[rows]
         squares += sums_of_squares(block, mass)
         total += sums(block, mass)
@@ -120,16 +126,23 @@ class Groups:
 
     @classmethod
     def of(cls, values: Array) -> "Groups":
-        """Group equal values; whole numbers in a narrow range need no hashing."""
-        if values.dtype.kind in "iub" and len(values):
-            low, high = int(values.min()), int(values.max())
-            if high - low < 2 * len(values) and high < 2**62:
-                return _renumber(np.subtract(values, low, dtype=np.intp), high - low + 1)
-        codes, distinct = pd.factorize(values, use_na_sentinel=False)
-        return cls(codes, len(distinct))
+        return group_values(values)[0]
 
+    @classmethod
+    def among(cls, codes: Array, span: int) -> "Groups":
+        """A group for each of the codes below `span` that occurs, in the same order."""
+        codes = codes.astype(np.intp, copy=False)
+        sizes = np.bincount(codes, minlength=span)
+        groups = cls(_renumbered(codes, sizes > 0), int(np.count_nonzero(sizes)))
+        vars(groups)["sizes"] = sizes[sizes > 0]  # fills the cache, which saves a second count
+        return groups
+
+    @cached_property
     def sizes(self) -> Array:
         return group_sums(None, self.codes, self.count)
+
+    def mass(self, weights: Array | None) -> Array:
+        return self.sizes if weights is None else group_sums(weights, self.codes, self.count)
 
     def examples(self) -> Array:
         """The position of one row from each group."""
@@ -144,18 +157,31 @@ class Groups:
 
     def nested_in(self, other: "Groups") -> bool:
         """Whether each of these groups lies inside one group of `other`."""
+        if self.count < other.count:
+            return False
         return not sums(take_rows(self.homes(other.codes), self.codes) != other.codes)
 
     def homes(self, labels: Array) -> Array:
         """Each group's mean label, which is its label if its rows share one."""
-        return group_sums(labels, self.codes, self.count) / np.maximum(self.sizes(), 1)
+        return group_sums(labels, self.codes, self.count) / np.maximum(self.sizes, 1)
 
 
-def _renumber(codes: Array, span: int) -> Groups:
-    present = np.zeros(span, dtype=bool)
-    present[codes] = True
-    count = int(present.sum())
-    return Groups(codes if count == span else (np.cumsum(present) - 1)[codes], count)
+def group_values(values: Array) -> tuple[Groups, Array]:
+    """Group equal values, and say what each group's value is. Narrow integers need no hashing."""
+    if values.dtype.kind in "iub" and len(values):
+        low, high = int(values.min()), int(values.max())
+        if high - low < 2 * len(values) and high < 2**62:
+            codes = np.subtract(values, low, dtype=np.intp)
+            present = np.zeros(high - low + 1, dtype=bool)
+            present[codes] = True
+            distinct = (np.flatnonzero(present) + low).astype(values.dtype)
+            return Groups(_renumbered(codes, present), len(distinct)), distinct
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    return Groups(codes, len(distinct)), distinct
+
+
+def _renumbered(codes: Array, present: Array) -> Array:
+    return codes if present.all() else (np.cumsum(present) - 1)[codes]
 
 
 def distinct_rows(columns: Iterable[Array], n_rows: int) -> Groups | None:
@@ -186,4 +212,4 @@ def _group_rows(columns: Iterable[Array], n_rows: int, most: int) -> Groups | No
             key, span = groups.codes, groups.count
             if span > most:
                 return None
-    return _renumber(key, span)
+    return Groups.among(key, span)
