@@ -1,7 +1,7 @@
 """From terms to columns: which dummies and products each term needs, by R's rule."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, combinations, product
 from math import comb, prod
 from typing import Any, NamedTuple
@@ -219,6 +219,10 @@ class Products:
                 value = np.multiply(value, factor, out=out, dtype=float)
             np.subtract(value, shift, out=out, dtype=float)
         return block.T
+
+    def select(self, columns: Array) -> "Products":
+        shift = None if self.shift is None else self.shift[columns]
+        return replace(self, columns=[self.columns[j] for j in columns], shift=shift)
 
     def _read(self, atom: Atom, rows: slice) -> Any:
         value = self.variables.values[atom.key]

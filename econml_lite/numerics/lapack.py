@@ -12,13 +12,13 @@ from scipy.linalg import lapack
 
 from .threads import one_thread
 
-MIDDLING = range(32, 2000)
+LARGE = 2000  # from this size on, the threads repay the wait
 _LOCK = threading.Lock()  # the thread count is global, so two threads must not interleave changes
 
 
-def _guarded(routine: Callable[..., Any]) -> Callable[..., Any]:
+def _guarded(routine: Callable[..., Any], threaded_from: int = 64) -> Callable[..., Any]:
     def call(matrix: Any, *args: Any, **options: Any) -> Any:
-        if len(matrix) not in MIDDLING:
+        if not threaded_from <= len(matrix) < LARGE:
             return routine(matrix, *args, **options)
         with _LOCK, one_thread():
             return routine(matrix, *args, **options)
@@ -31,4 +31,4 @@ dpotrf = _guarded(lapack.dpotrf)
 dpotrs = _guarded(lapack.dpotrs)
 dtrcon = lapack.dtrcon
 dtrtri = _guarded(lapack.dtrtri)
-dtrtrs = _guarded(lapack.dtrtrs)
+dtrtrs = _guarded(lapack.dtrtrs, threaded_from=0)

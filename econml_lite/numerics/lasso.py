@@ -26,49 +26,49 @@ def solve_lasso(
     penalty keeps a column out.
     """
     coef = np.zeros(len(cross)) if start is None else np.where(np.isfinite(penalty), start, 0)
-    slack = SLACK * np.abs(cross).max(initial=0)
+    bar = penalty + SLACK * np.abs(cross).max(initial=0)
     for sweep in range(100 + 10 * len(cross)):
-        active = np.flatnonzero(coef)
-        gradient = cross - coef[active] @ gram[active]
-        excess = np.abs(gradient) - penalty
+        (active,) = coef.nonzero()
+        gradient = cross - coef[active] @ gram.take(active, 0)
+        excess = np.abs(gradient) - bar
         excess[active] = 0
-        entering = np.flatnonzero(excess > slack)
+        (entering,) = (excess > 0).nonzero()
         if not len(entering) and (sweep or not len(active)):
             return coef
-        entering = entering[np.argsort(-excess[entering], kind="stable")][: 8 + len(active) // 2]
-        signs = np.concatenate([np.sign(coef[active]), np.sign(gradient[entering])])
+        if len(entering) > (most := 8 + len(active) // 2):
+            entering = entering[np.argsort(-excess[entering], kind="stable")[:most]]
+        gradient[active] = coef[active]  # which leaves each column's sign
         active = np.concatenate([active, entering])
-        block = gram[active][:, active]
-        block.flat[:: len(active) + 1] += ridge + JITTER
+        signs, block = np.sign(gradient[active]), gram.take(active, 0).take(active, 1)
+        block.ravel()[:: len(active) + 1] += ridge + JITTER
         coef[active] = _descend(block, cross[active] - signs * penalty[active], coef[active], signs)
     raise DataError("The Lasso did not converge. Remove controls that nearly repeat one another.")
 
 
 def _descend(gram: Array, cross: Array, coef: Array, signs: Array) -> Array:
     """Move towards the minimum for these signs, dropping each coefficient that reaches zero."""
-    free = np.arange(len(coef))
-    block = gram
+    found, free = np.zeros(len(coef)), np.arange(len(coef))
     while len(free):
-        _, goal, failed = lapack.dposv(block, cross[free])
+        _, goal, failed = lapack.dposv(gram, cross)
         if failed:  # rounding left the block indefinite
-            goal = np.linalg.solve(block, cross[free])
-        now = coef[free]
-        crossing = np.flatnonzero(goal * signs[free] < 0)
+            goal = np.linalg.solve(gram, cross)
+        (crossing,) = (goal * signs < 0).nonzero()
         if not len(crossing):
-            coef[free] = goal
+            found[free] = goal
             break
-        steps = now[crossing] / (now[crossing] - goal[crossing])
-        coef[free] = now + steps.min() * (goal - now)
-        leaving = crossing[steps == steps.min()]
-        coef[free[leaving]] = 0
-        free = np.delete(free, leaving)
-        block = gram[free][:, free]
-    return coef
+        move = goal - coef
+        steps = np.full(len(free), np.inf)
+        steps[crossing] = -coef[crossing] / move[crossing]
+        step = steps.min()
+        (stay,) = (steps > step).nonzero()
+        free, cross, signs, coef = free[stay], cross[stay], signs[stay], (coef + step * move)[stay]
+        gram = gram.take(stay, 0).take(stay, 1)
+    return found
 
 
 def refit(moments: Standardised, cross: Array, selected: Array) -> Array:
     """Least squares on the selected columns, less any that the others explain."""
-    kept, root = independent_by_cholesky(moments.gram[selected][:, selected])
+    kept, root = independent_by_cholesky(moments.gram.take(selected, 0).take(selected, 1))
     coef = np.zeros(len(cross))
     if len(kept):
         coef[selected[kept]] = lapack.dpotrs(root, cross[selected[kept]])[0]

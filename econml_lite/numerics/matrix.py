@@ -127,10 +127,11 @@ class Matrix:
 
     def matvec(self, coef: Array) -> Array:
         """Xb, for one coefficient vector or several."""
-        fitted = np.empty((self.n_stored, *coef.shape[1:]), order="F")
         used = np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1)) if coef.size else ()
-        if 0 < 8 * len(used) < self.n_columns:  # as after a Lasso
+        few = self.n_columns / (2 if hasattr(self.rows, "select") else 8)
+        if 0 < len(used) < few:  # as after a Lasso
             return self.select(np.asarray(used)).matvec(coef[used])
+        fitted = np.empty((self.n_stored, *coef.shape[1:]), order="F")
         for rows, block in self._blocks():
             if self.n_columns == 1:  # BLAS is slow at this shape
                 np.multiply.outer(block[:, 0], coef[0], out=fitted[rows])
@@ -197,6 +198,8 @@ class Matrix:
     def select(self, columns: Array) -> "Matrix":
         """These columns; with an intercept, it must stay the first."""
         shift = None if self.shift is None else self.shift[columns]
+        if hasattr(self.rows, "select"):  # it can build these columns alone
+            return Matrix(self.rows.select(columns), self.index, shift)
         stored = np.concatenate([block.T[columns] for _, block in self._blocks()], axis=1).T
         return Matrix(stored, self.index, shift)
 

@@ -1,6 +1,7 @@
 """The second moments of centred, unit-length columns: all that a penalised regression needs."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class GramOnDemand:
         self.columns = columns
         self.known: dict[int, Array] = {}
 
-    def __getitem__(self, rows: Array) -> Array:
+    def take(self, rows: Array, axis: Literal[0]) -> Array:
         new = [j for j in rows if j not in self.known]
         self.known.update(zip(new, self.columns[:, new].T @ self.columns, strict=True))
         return np.array([self.known[j] for j in rows]).reshape(len(rows), self.columns.shape[1])
