@@ -200,6 +200,11 @@ def test_panel_quantile_finds_the_controls_under_cauchy_errors_and_prints_no_err
     assert "Std. error" not in str(result)
 
 
+@pytest.mark.parametrize("shape", [(600, 20), (20, 400), (400, 10)])
+def test_panel_quantile_finds_the_rank_of_a_panel_that_is_far_from_square(shape):
+    assert fit("panel_quantile", factor_panel(rng(), *shape), "y ~ d | x0").rank == 2
+
+
 @pytest.mark.parametrize("tau", [0.25, 0.75])
 def test_panel_quantile_sees_an_effect_on_the_spread(tau):
     draw = rng()

@@ -10,13 +10,15 @@ Here the latent matrix also holds unit and period effects, which are not penalis
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from ..errors import DataError
 from ..numerics.descent import Trial, descend
 from ..numerics.low_rank import demean, largest_singular_value, low_rank_part, shrink_by
 from ..numerics.quantile import check_loss
-from .factors import chance_improvement, most_factors
+from .factors import chance_improvement, most_factors, typical_depth
 
+WIDEST = 10  # units for each period, or periods for each unit
 NOT_CONVERGED = "The panel quantile fit did not converge. Try fewer factors or a tau nearer 0.5."
 
 
@@ -94,17 +96,21 @@ def _spread(residual: np.ndarray, panel: QuantilePanel) -> float:
     return float(max(q75 - q25, (q90 - q10) / 4, 0.01 * np.abs(cells).mean(), floor)) or 1.0
 
 
-def refit(panel: QuantilePanel, start: QuantileFit, kept: np.ndarray, rank: int) -> QuantileFit:
+def refit(
+    panel: QuantilePanel, start: QuantileFit, kept: np.ndarray, rank: int, tolerance: float = 0.005
+) -> QuantileFit:
     """Minimise the unpenalised loss over the kept slopes, the effects, loadings and factors.
 
     The kink in the check loss is rounded off: with it, a search in which loadings and factors
-    multiply each other sticks at corners that are not minima.
+    multiply each other sticks at corners that are not minima. The search stops when a typical
+    parameter is within `tolerance` standard errors of its best value.
     """
     y, x, observed, tau = panel
     units, periods = y.shape
     flat = x[kept].reshape(-1, y.size)
     spread = _spread(start.residual, panel)
-    bandwidth = spread * observed.sum() ** -0.25
+    # More units do not sharpen what a few periods say about each, so they stop narrowing it.
+    bandwidth = spread * min(observed.sum(), WIDEST * typical_depth(observed) ** 2) ** -0.25
     # A quantile sees only which side an outlier is on. Pulled in, it cannot attract a factor.
     excess = start.residual - np.clip(start.residual, -2.5 * spread, 2.5 * spread)
     y = y - excess
@@ -132,7 +138,9 @@ def refit(panel: QuantilePanel, start: QuantileFit, kept: np.ndarray, rank: int)
             score.T @ loadings / values,
         )
         gradient = -np.concatenate(blocks, axis=None)
-        done = np.linalg.norm(gradient) <= 0.1 * np.sqrt(tau * (1 - tau))
+        done = np.linalg.norm(gradient) <= tolerance * np.sqrt(
+            tau * (1 - tau) * max(len(point), 400)
+        )
         details = (
             slopes,
             latent,
@@ -150,16 +158,29 @@ def refit(panel: QuantilePanel, start: QuantileFit, kept: np.ndarray, rank: int)
     return QuantileFit(*trial.details)._replace(slopes=slopes, converged=trial.done)
 
 
+def _best_rank(panel: QuantilePanel, losses: list[float]) -> int:
+    """The criterion of least squares, with a penalty that the surplus factors calibrate.
+
+    A quantile is noisier than a mean, so a factor fitted to noise can gain more than it would in
+    least squares: up to their ratio of variances, which is pi / 2 at the median of normal errors.
+    """
+    fits = 2 * np.log(losses)  # the check loss grows as the square root of a sum of squares
+    chance = np.array([chance_improvement(panel.observed, r) for r in range(len(losses))])
+    surplus = (-np.diff(fits) / np.diff(chance))[max(len(losses) // 2, 2) :]
+    most = 2 * np.pi * panel.tau * (1 - panel.tau) * np.exp(ndtri(panel.tau) ** 2)
+    typical = np.median(surplus) if len(surplus) else 0
+    noisier = min(1.25 * typical, most) if typical > 1 else 1
+    return int(np.argmin(fits + noisier * chance))
+
+
 def post_selection_fit(
     panel: QuantilePanel, pilot: QuantileFit, slope_penalty: np.ndarray, rank: int | None
 ) -> QuantileFit:
     """Choose the rank, and undo the shrinkage of the penalised `pilot`."""
     kept = (pilot.slopes != 0) | (slope_penalty == 0)
     ranks = range(min(pilot.rank, most_factors(panel.observed)) + 1) if rank is None else [rank]
-    fit = min(  # the check loss grows as the square root of a sum of squares, hence the 2
-        (refit(panel, pilot, kept, r) for r in ranks),
-        key=lambda fit: 2 * np.log(fit.loss) + chance_improvement(panel.observed, fit.rank),
-    )
+    fits = [refit(panel, pilot, kept, r, tolerance=0.02) for r in ranks]
+    fit = fits[_best_rank(panel, [each.loss for each in fits]) if len(fits) > 1 else 0]
     # Shrinkage left signal in the pilot's residuals, which hid controls and widened the bandwidth.
     while True:
         missed = ~kept & (np.abs(np.tensordot(panel.x, fit.score)) > slope_penalty)

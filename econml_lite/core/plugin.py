@@ -113,7 +113,8 @@ class PluginLasso:
             selected = np.flatnonzero(shrunk)
             coef = refit(moments, cross, selected) if post else shrunk
             explained = (
-                coef[selected] @ (2 * cross - coef[selected] @ moments.gram.take(selected, 0))[selected]
+                coef[selected]
+                @ (2 * cross - coef[selected] @ moments.gram.take(selected, 0))[selected]
             )
             before, rss = rss, squares - explained
             if not len(selected) or abs(before - rss) <= 1e-10 * squares:

@@ -145,4 +145,6 @@ def _is_clean(value: Value) -> bool:
         return not isinstance(value, Factor) or values.min(initial=0) >= 0
     flat = values.ravel(order="K")
     with np.errstate(all="ignore"):
-        return bool(sums_of_squares(flat) < 1e280)  # one quick pass finds NaN, infinity and overflow
+        return bool(
+            sums_of_squares(flat) < 1e280
+        )  # one quick pass finds NaN, infinity and overflow
