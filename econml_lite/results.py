@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from .core import joint
 from .core.final_stage import Score
@@ -35,32 +35,50 @@ class Estimates:
     covariance: Array
     df: float = np.inf  # of the t distribution
 
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(list(self.names))
+
+    def _series(self, values: Array, name: str) -> pd.Series:
+        return pd.Series(values, self._index.copy(), name=name, copy=True)
+
+    @property
+    def _se(self) -> Array:
+        return np.sqrt(np.maximum(np.diag(self.covariance), 0))
+
+    @property
+    def _t(self) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.estimates / self._se
+
     @property
     def coef(self) -> pd.Series:
-        return pd.Series(self.estimates, list(self.names), name="estimate", copy=True)
+        return self._series(self.estimates, "estimate")
 
     @property
     def se(self) -> pd.Series:
-        errors = np.sqrt(np.maximum(np.diag(self.covariance), 0))
-        return pd.Series(errors, list(self.names), name="std_error")
+        return self._series(self._se, "std_error")
 
     @property
     def tstat(self) -> pd.Series:
-        return (self.coef / self.se).rename("statistic")
+        return self._series(self._t, "statistic")
 
     @property
     def pvalue(self) -> pd.Series:
-        values = joint.t_pvalue(self.tstat.to_numpy(), self.df)
-        return pd.Series(values, list(self.names), name="pvalue")
+        return self._series(joint.t_pvalue(self._t, self.df), "pvalue")
 
     @property
     def vcov(self) -> pd.DataFrame:
-        return pd.DataFrame(self.covariance, list(self.names), list(self.names), copy=True)
+        return pd.DataFrame(self.covariance, self._index.copy(), self._index.copy(), copy=True)
 
     def confint(self, level: float = 0.95, *, joint: bool = False, seed: int = 0) -> pd.DataFrame:
         """Confidence intervals; with `joint`, bands that cover all the coefficients at once."""
-        margin = self._critical_value(check_level(level), joint, seed) * self.se
-        return pd.DataFrame({"ci_low": self.coef - margin, "ci_high": self.coef + margin})
+        ends = np.transpose(self._ends(level, joint, seed))
+        return pd.DataFrame(ends, self._index.copy(), ["ci_low", "ci_high"])
+
+    def _ends(self, level: float, together: bool = False, seed: int = 0) -> list[Array]:
+        margin = self._critical_value(check_level(level), together, seed) * self._se
+        return [self.estimates - margin, self.estimates + margin]
 
     def _critical_value(self, level: float, together: bool, seed: int) -> float:
         known = np.isfinite(np.diag(self.covariance))  # a band covers those that have errors
@@ -70,14 +88,14 @@ class Estimates:
 
     def romano_wolf(self, seed: int = 0) -> pd.Series:
         """p-values that allow for testing all the coefficients at once."""
-        values = joint.romano_wolf(self.tstat.to_numpy(), self._errors(), self.df, seed)
-        return pd.Series(values, list(self.names), name="pvalue")
+        return self._series(joint.romano_wolf(self._t, self._errors(), self.df, seed), "pvalue")
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """One row for each coefficient."""
-        columns = [self.coef, self.se, self.tstat, self.pvalue, *self.confint(level).T.to_numpy()]
+        pvalues = joint.t_pvalue(self._t, self.df)
+        columns = [self.estimates, self._se, self._t, pvalues, *self._ends(level)]
         names = ["estimate", "std_error", "statistic", "pvalue", "ci_low", "ci_high"]
-        return pd.DataFrame(np.transpose(columns), pd.Index(self.names, name="term"), names)
+        return pd.DataFrame(np.transpose(columns), self._index.rename("term"), names)
 
     def test(self, hypothesis: str | Sequence[str]) -> "WaldTest":
         """Test linear restrictions, such as "a + b = 0" or "a = b = 0"."""
@@ -124,9 +142,8 @@ class Test:
 def f_test(statistic: float, k: int, df: float) -> Test:
     if np.isnan(statistic):
         raise DataError(f"There are too few clusters to test {k} restrictions at once.")
-    if np.isinf(df):
-        return Test(statistic, float(special.chdtrc(k, k * statistic)), f"F({k}, ∞)")
-    return Test(statistic, float(special.fdtrc(k, df, statistic)), f"F({k}, {df:.0f})")
+    name = f"F({k}, {'∞' if np.isinf(df) else f'{df:.0f}'})"
+    return Test(statistic, float(joint.f_pvalue(statistic, k, df)), name)
 
 
 class WaldTest(Printed):

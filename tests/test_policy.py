@@ -9,7 +9,7 @@ import pytest
 from test_cate import draw, fitted
 
 import econml_lite as el
-from econml_lite.numerics.policy_tree import assign, best_tree
+from econml_lite.numerics.policy_tree import TreeSearch, assign
 
 
 def every_assignment(bins, rows, depth, n_arms, min_leaf):
@@ -33,8 +33,10 @@ def test_the_search_matches_brute_force_with_and_without_a_budget(seed, depth, n
     earned = np.c_[np.zeros(60), gains] * mass[:, None]
     trees = every_assignment(bins, np.ones(60, dtype=bool), depth, n_arms, 5)
     values, shares = earned[np.arange(60), trees].sum(axis=1), (trees > 0) @ mass / mass.sum()
+    search = TreeSearch(bins, gains, mass, 5)
     for budget in (1, 0.6, 0.3, 0.01):
-        arms = assign(best_tree(bins, gains, mass, depth, 5, budget), bins)
+        search.best(generator.permutation(60)[:30], depth)  # totals that it must build on, or drop
+        arms = assign(search.best(slice(None), depth, budget), bins)
         best = values[shares <= budget + 1e-12].max()
         assert earned[np.arange(60), arms].sum() == pytest.approx(best)
         assert (arms > 0) @ mass / mass.sum() <= budget + 1e-12

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.rows import Array
+from ..numerics.rows import Array, row_blocks
 
 
 class Comparison(NamedTuple):
@@ -37,12 +37,13 @@ def compare(y: Array, adoption: Array, start: int, not_yet: bool, from_mean: boo
 
 def difference_in_means(cells: Comparison) -> Array:
     """The doubly robust signal without controls, when both of its nuisances are constants."""
-    signal = np.zeros(cells.change.shape)
-    for t in np.flatnonzero(cells.treated.any(axis=1)):  # a period at a time stays in the cache
-        change, treated, untreated = cells.change[t], cells.treated[t], cells.untreated[t]
-        weight = untreated * (1 / np.count_nonzero(untreated))
-        gap = change - np.einsum("i,i", weight, change)  # BLAS would wake its threads for this
-        np.multiply(treated - np.count_nonzero(treated) * weight, gap, out=signal[t])
+    signal = np.empty(cells.change.shape)
+    for t in row_blocks(*signal.shape):
+        treated, untreated = cells.treated[t], cells.untreated[t].astype(float)
+        count = np.maximum(untreated.sum(axis=1, keepdims=True), 1)
+        mean = np.einsum("ti,ti->t", untreated, cells.change[t])[:, None] / count
+        untreated *= np.array([[np.count_nonzero(row)] for row in treated]) / count
+        np.multiply(treated - untreated, cells.change[t] - mean, out=signal[t])
     return signal
 
 

@@ -10,6 +10,7 @@ from scipy import special
 from ..numerics.rows import Array
 
 DRAWS = 10_000
+STRATA = 200  # of similar directions, which share one evaluation of the F distribution
 
 
 def t_quantile(level: float, df: float) -> float:
@@ -21,35 +22,59 @@ def t_pvalue(statistic: Array, df: float) -> Array:
     return 2 * special.stdtr(df, -np.abs(statistic))
 
 
-def null_draws(covariance: Array, df: float, seed: int, basis: Array | None = None) -> Array:
-    """Draws x estimates of |t| under the null, for the coefficients or for `basis` times them."""
+def _directions(covariance: Array, basis: Array | None = None) -> Array:
+    """A unit row for each estimate. Times a standard normal vector, they give null z-statistics."""
     se = np.sqrt(np.diag(covariance))
     se = np.where(se > 0, se, 1)
     spectrum, vectors = np.linalg.eigh(covariance / np.outer(se, se))
     root = se[:, None] * (vectors * np.sqrt(np.maximum(spectrum, 0))) @ vectors.T
     root = root if basis is None else basis @ root
     length = np.linalg.norm(root, axis=1, keepdims=True)
-    generator = np.random.default_rng(seed)
-    draws = generator.standard_normal((DRAWS, len(se))) @ (root / np.where(length, length, 1)).T
-    if np.isfinite(df):
-        draws /= np.sqrt(generator.chisquare(df, (DRAWS, 1)) / df)
-    return np.abs(draws, out=draws)
+    return root / np.where(length, length, 1)
+
+
+def f_pvalue(statistic: Array | float, k: int, df: float) -> Array:
+    return special.chdtrc(k, k * statistic) if np.isinf(df) else special.fdtrc(k, df, statistic)
 
 
 def joint_quantile(
     covariance: Array, level: float, df: float = np.inf, seed: int = 0, basis: Array | None = None
 ) -> float:
-    """The critical value at which all the intervals cover at once."""
-    if len(covariance) == 1:
-        return t_quantile(level, df)
-    largest = null_draws(covariance, df, seed, basis).max(axis=1)
-    return max(float(np.quantile(largest, level)), t_quantile(level, df))
+    """The critical value at which the intervals of all coefficients, or `basis` times them, cover.
+
+    The largest |t| is the length of a draw, whose law is known, times a number that depends on its
+    direction. Simulating only the direction matches 10,000 plain draws with far fewer.
+    """
+    from scipy.optimize import brentq
+
+    k, alone = len(covariance), t_quantile(level, df)
+    if k == 1:
+        return alone
+    count = STRATA * int(np.clip(k, 5, DRAWS // STRATA))
+    normal = np.random.default_rng(seed).standard_normal((k, count))
+    draws = _directions(covariance, basis) @ normal
+    reach = np.abs(draws, out=draws).max(axis=0) ** 2 / (normal**2).mean(axis=0)
+    strata = np.maximum(np.sort(reach), 1e-100).reshape(STRATA, -1)
+    # The last stratum decides the far tail, so its draws are not pooled.
+    reach = np.r_[strata[:-1].mean(axis=1), strata[-1]]
+    shares = np.r_[np.full(STRATA - 1, 1 / STRATA), np.full(count // STRATA, 1 / count)]
+
+    def excess_misses(critical: float) -> float:
+        return shares @ f_pvalue(critical**2 / reach, k, df) - (1 - level)
+
+    if excess_misses(alone) <= 0:
+        return alone
+    return float(brentq(excess_misses, alone, 2 * (alone + 1) * np.sqrt(k), xtol=1e-10))
 
 
 def romano_wolf(statistics: Array, covariance: Array, df: float, seed: int = 0) -> Array:
     """Step-down p-values that control the chance of any false rejection (Romano and Wolf 2005)."""
-    order = np.argsort(np.abs(statistics))
-    largest_so_far = np.maximum.accumulate(null_draws(covariance, df, seed)[:, order], axis=1)
-    pvalues = (largest_so_far >= np.abs(statistics[order])).mean(axis=0)
+    order, generator = np.argsort(np.abs(statistics)), np.random.default_rng(seed)
+    draws = np.abs(
+        generator.standard_normal((DRAWS, len(order))) @ _directions(covariance)[order].T
+    )
+    if np.isfinite(df):
+        draws /= np.sqrt(generator.chisquare(df, (DRAWS, 1)) / df)
+    pvalues = (np.maximum.accumulate(draws, axis=1) >= np.abs(statistics[order])).mean(axis=0)
     pvalues = np.maximum(pvalues, t_pvalue(statistics[order], df))
     return np.maximum.accumulate(pvalues[::-1])[::-1][np.argsort(order)]

@@ -18,6 +18,7 @@ from ..numerics.low_rank import demean, largest_singular_value, low_rank_part, s
 from ..numerics.quantile import check_loss
 from .factors import chance_improvement, most_factors, typical_depth
 
+TOLERANCE = 0.005  # how far a typical parameter may stop from its best, in standard errors
 WIDEST = 10  # units for each period, or periods for each unit
 NOT_CONVERGED = "The panel quantile fit did not converge. Try fewer factors or a tau nearer 0.5."
 
@@ -97,13 +98,12 @@ def _spread(residual: np.ndarray, panel: QuantilePanel) -> float:
 
 
 def refit(
-    panel: QuantilePanel, start: QuantileFit, kept: np.ndarray, rank: int, tolerance: float = 0.005
+    panel: QuantilePanel, start: QuantileFit, kept: np.ndarray, rank: int, rough: bool = False
 ) -> QuantileFit:
     """Minimise the unpenalised loss over the kept slopes, the effects, loadings and factors.
 
     The kink in the check loss is rounded off: with it, a search in which loadings and factors
-    multiply each other sticks at corners that are not minima. The search stops when a typical
-    parameter is within `tolerance` standard errors of its best value.
+    multiply each other sticks at corners that are not minima.
     """
     y, x, observed, tau = panel
     units, periods = y.shape
@@ -138,9 +138,7 @@ def refit(
             score.T @ loadings / values,
         )
         gradient = -np.concatenate(blocks, axis=None)
-        done = np.linalg.norm(gradient) <= tolerance * np.sqrt(
-            tau * (1 - tau) * max(len(point), 400)
-        )
+        done = np.linalg.norm(gradient) <= close_enough
         details = (
             slopes,
             latent,
@@ -152,6 +150,9 @@ def refit(
         return Trial(bandwidth * np.vdot(loss, observed), bandwidth * gradient, done, details)
 
     point = np.append(start.slopes[kept], np.zeros((units + periods) * (rank + 1)))
+    close_enough = TOLERANCE * np.sqrt(tau * (1 - tau) * max(len(point), 400))
+    if rough:  # enough to compare ranks, except in a small panel, which may pause at a saddle
+        close_enough *= np.clip(len(point) / 400, 1, 4)
     trial = descend(evaluate, point)[1]
     slopes = np.zeros(len(x))
     slopes[kept] = trial.details[0]
@@ -179,7 +180,7 @@ def post_selection_fit(
     """Choose the rank, and undo the shrinkage of the penalised `pilot`."""
     kept = (pilot.slopes != 0) | (slope_penalty == 0)
     ranks = range(min(pilot.rank, most_factors(panel.observed)) + 1) if rank is None else [rank]
-    fits = [refit(panel, pilot, kept, r, tolerance=0.02) for r in ranks]
+    fits = [refit(panel, pilot, kept, r, rough=True) for r in ranks]
     fit = fits[_best_rank(panel, [each.loss for each in fits]) if len(fits) > 1 else 0]
     # Shrinkage left signal in the pilot's residuals, which hid controls and widened the bandwidth.
     while True:

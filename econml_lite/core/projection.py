@@ -35,12 +35,15 @@ class Basis:
     @classmethod
     def of(cls, part: Part, intercept: bool, weights: Array | None) -> "Basis":
         matrix = part.matrix(intercept)
-        fit = LeastSquares(matrix, np.ones((matrix.n_rows, 1)), weights)
-        root, gram = fit.inverse_root, matrix.gram(weights)
-        left = np.delete(np.eye(len(gram)) - root @ (root.T @ gram), fit.kept, axis=1)
-        size = np.sqrt(np.delete(matrix.column_squares(None), fit.kept) / matrix.n_rows)
+        ones = np.ones((matrix.n_rows, 1))
+        gram, cross = matrix.moments(ones, weights)
+        fit = LeastSquares(matrix, ones, weights, (gram, cross))
+        root, dropped = fit.inverse_root, np.delete(np.arange(len(gram)), fit.kept)
+        left = (np.eye(len(gram)) - root @ (root.T @ gram))[:, dropped]
+        size = np.sqrt(matrix.column_squares(None)[dropped] / len(ones)) if len(dropped) else 1
         relations = matrix.unshift(left / np.where(size > 0, size, 1))
-        constant = root.T @ gram @ fit.coef[:, 0] if np.abs(fit.residuals).max() < 1e-6 else None
+        has_constant = intercept or np.abs(fit.residuals).max() < 1e-6
+        constant = root.T @ gram @ fit.coef[:, 0] if has_constant else None
         return cls(
             matrix.times(root), intercept, fit.kept, matrix.unshift(root), relations, constant
         )
@@ -71,9 +74,15 @@ class Basis:
 
     def lacking_variation(self, values: Array, weights: Array | None) -> Sequence[int]:
         """The columns on which `values` do not vary, such as a group with no one treated."""
-        columns, k = self.matrix.to_array(), len(self.kept)
-        both = side_by_side(columns, weighted(columns, values - means(values, weights)))
-        kept = LeastSquares(Matrix(both), both[:, :0], weights).kept
+        k, centred = len(self.kept), values - means(values, weights)
+        # What varies in a few of the rows varies in all, so those few settle most cases.
+        for step in dict.fromkeys([len(values) // (200 * k) + 1, 1]):
+            columns = self.matrix.every(step).to_array()
+            both = side_by_side(columns, weighted(columns, centred[::step]))
+            mass = None if weights is None else weights[::step]
+            kept = LeastSquares(Matrix(both), both[:, :0], mass).kept
+            if len(kept) == 2 * k:
+                return []
         return self.kept[np.unique(np.setdiff1d(np.arange(2 * k), kept) % k)].tolist()
 
 

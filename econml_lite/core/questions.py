@@ -28,7 +28,8 @@ class Questions:
     dates: Sequence[str]  # the variables whose numbers stand for dates
 
     @classmethod
-    def of(cls, design: Design, bins: int) -> "Questions":
+    def of(cls, design: Design, bins: int) -> tuple["Questions", Array]:
+        """The questions, and the bins of the design's own rows."""
         if not len(design.d):
             raise FormulaError("Name the variables that the rule may use, as in '~ age + inc'.")
         for layout in design.recipe.layouts.values():
@@ -46,7 +47,8 @@ class Questions:
             )
         columns = design.columns_of("treatments")
         dates = [name for name in columns if isinstance(design.table.column(name), Days)]
-        return cls(design.recipe, features.variable_names, cuts, dates)
+        questions = cls(design.recipe, features.variable_names, cuts, dates)
+        return questions, questions.bins(features)
 
     def bins(self, features: Features) -> Array:
         return binned(features.variables, self.cuts)

@@ -91,6 +91,8 @@ def median_rule(coefs: Sequence[Array], covariances: Sequence[Array]) -> tuple[A
 
     Correlations come from the mean of those matrices, which unlike their median is a covariance.
     """
+    if len(coefs) == 1:
+        return np.asarray(coefs[0]), np.asarray(covariances[0])
     centre = np.median(coefs, axis=0)
     spreads = np.array(
         [v + np.outer(c - centre, c - centre) for c, v in zip(coefs, covariances, strict=True)]

@@ -31,6 +31,8 @@ class NewRows:
 
     def label(self, values: Mapping[str, Array]) -> pd.DataFrame:
         """Results for the complete rows, on the data's own index and with NaN for the others."""
+        if self.rows is None:
+            return pd.DataFrame(dict(values), self.index.copy())
         frame = pd.DataFrame(dict(values), index=self.rows)
         return frame.reindex(range(len(self.index))).set_axis(self.index)
 

@@ -18,7 +18,7 @@ def variance(x: Array, counts: Array) -> float:
 def quantiles(x: Array, counts: Array, probs: Array) -> Array:
     """R's default quantiles of a sample in which x[i] occurs counts[i] times."""
     if counts.max() == 1:
-        return np.quantile(x, probs)
+        return np.quantile(np.sort(x), probs, overwrite_input=True)  # faster than on shuffled x
     order = np.argsort(x)
     ends = np.cumsum(counts[order])
     position = probs * (ends[-1] - 1)

@@ -37,7 +37,7 @@ class Table:
             data = data.read_all()  # an Arrow stream
         self.data: Any
         if isinstance(data, pd.DataFrame):
-            self.data, labels = data.copy(deep=False), list(data.columns)
+            self.data, labels = data.copy(deep=False), data.columns.tolist()
         elif isinstance(data, Parquet):
             self.data, labels = data, data.names
         elif hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"):

@@ -14,7 +14,6 @@ from ..core.variance import Variance, effective_count
 from ..errors import DataError, check_count, listing, plural, verb
 from ..numerics.low_rank import principal_components
 from ..numerics.rows import Array, Groups
-from ..numerics.threads import one_thread
 from ..results import Fit, from_design
 
 if TYPE_CHECKING:
@@ -99,10 +98,8 @@ def interactive_effects(
     design, observed, k = panel.design, panel.observed, len(panel.design.d)
     y, x, names, notes = within_variables(panel)
     check_room(panel, factors, len(x))
-    with one_thread():  # many small decompositions, which threads only hold up
-        fit = fit_factors(y, x, observed, factors)
-        components = principal_components(fit.low_rank, fit.rank)
-        d, z = x[:k, observed].T, residual_response(y, x, observed, fit, k)
+    fit = fit_factors(y, x, observed, factors)
+    d, z = x[:k, observed].T, residual_response(y, x, observed, fit, k)
     _check_identified(d, z, names[:k])
     clusters = {
         name: Groups(groups.codes[panel.row[observed]], groups.count)
@@ -128,7 +125,7 @@ def interactive_effects(
         df=max(df, 1),
         warnings=[_ONE_CLUSTER] * (not valid),
         panel=panel,
-        components=components,
+        components=principal_components(fit.low_rank, fit.rank),
         slopes=pd.Series(fit.slopes, names, name="slope"),
         **from_design(design, facts, notes + rank_notes(panel, factors, fit.rank)),
     )

@@ -13,7 +13,6 @@ from ..core.panel import adoption_dates, build_panel, within_variables
 from ..core.placebos import treated_cells
 from ..errors import DataError, FormulaError, plural, verb
 from ..numerics.rows import Array
-from ..numerics.threads import one_thread
 from .counterfactual_fit import CounterfactualFit, check_draws, counterfactual_fields
 
 if TYPE_CHECKING:
@@ -95,8 +94,7 @@ def matrix_completion(
         notes.append(f"{rows} dropped: no untreated unit to compare with, for {units}.")
     penalties = errors = np.zeros(0)
     if penalty is None:
-        with one_thread():  # hundreds of small decompositions, which threads only hold up
-            penalties, errors = cross_validate(y, x, untreated, seed)
+        penalties, errors = cross_validate(y, x, untreated, seed)
     chosen = float(penalties[errors.argmin()] if penalty is None else penalty)
 
     def gaps(units: Array, dates: Array) -> Array:

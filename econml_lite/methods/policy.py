@@ -9,15 +9,14 @@ import numpy as np
 import pandas as pd
 
 from ..core import scores
-from ..core.features import Features
 from ..core.final_stage import Score, solve
 from ..core.questions import Questions
 from ..core.repeats import Repeat, median_rule
 from ..core.signals import Modifiers
 from ..core.validation import sequential_folds
 from ..errors import FormulaError, check_count, listing, plural, verb
-from ..numerics.policy_tree import assign, best_tree
-from ..numerics.rows import Array, means, side_by_side, weighted
+from ..numerics.policy_tree import TreeSearch, assign
+from ..numerics.rows import Array, means, side_by_side, take_rows, weighted
 from ..results import Estimates
 from .dml_fit import DMLFit
 from .linear_cate import THIN
@@ -68,34 +67,34 @@ def policy(
     """
     _check_options(depth, budget, min_leaf, bins)
     costs, modifiers = _costs(cost, fit.names), Modifiers.of(formula, fit.plan.design)
-    questions = Questions.of(modifiers.design, bins)
+    questions, x = Questions.of(modifiers.design, bins)
     repeats, notes = _doubly_robust(fit)
-    x = questions.bins(Features([modifiers.design.d]))
     mass = weighted(np.ones(len(x)), modifiers.weights)
     gains = [
-        side_by_side(*(each.score.outcome for each in repeat.solutions))[modifiers.rows] - costs
+        side_by_side(*(modifiers.restrict(each.score).outcome for each in repeat.solutions)) - costs
         for repeat in repeats
     ]
     rivals, found = _rivals(fit.names, budget), []
     for repeat, gain in zip(repeats, gains, strict=True):
-        arms = np.full(len(x), -1)
+        arms, search = np.full(len(x), -1), TreeSearch(x, gain, mass, min_leaf)
         for earlier, rows in sequential_folds(repeat.split, modifiers.rows, modifiers.clusters):
-            tree = best_tree(x[earlier], gain[earlier], mass[earlier], depth, min_leaf, budget)
-            arms[rows] = assign(tree, x[rows])
+            arms[rows] = assign(search.best(earlier, depth, budget), take_rows(x, rows))
         found.append(_held_out_values(arms, gain, rivals, modifiers))
     estimates, covariance = median_rule(*zip(*found, strict=True))
 
-    tree = best_tree(x, np.mean(gains, axis=0), mass, depth, min_leaf, budget)
+    if len(gains) > 1:
+        search = TreeSearch(x, np.mean(gains, axis=0), mass, min_leaf)
+    tree = search.best(slice(None), depth, budget)
     actions = ["base level", *fit.names] if len(fit.names) > 1 else ["do not treat", "treat"]
     names = ["Policy", *(f"{start} {who}" for start in ("Treat", "Policy less") for who in rivals)]
     grown = list(questions.leaves(tree, x))
     leaves = {rule: (actions[arm], means(1.0 * member, mass)) for rule, arm, member in grown}
+    treated = sum(leaves[rule][1] for rule, arm, _ in grown if arm)
     facts = {
         "Outcome": fit.outcome,
         "Treatment": listing(fit.names),
         "Cost": ", ".join(f"{each:,g}" for each in costs),
-        "Treated": f"{means(assign(tree, x) > 0, mass):.1%}"
-        + f", with a budget of {budget:.1%}" * (budget < 1),
+        "Treated": f"{treated:.1%}" + f", with a budget of {budget:.1%}" * (budget < 1),
         "Tree": f"depth {depth}, up to {bins} bins, at least {plural(min_leaf, 'row')} in a leaf",
         **{k: v for k, v in fit.facts.items() if k in ("Weights", "Learner", "Cross-fitting")},
         "Standard errors": str(modifiers.variance),
@@ -121,7 +120,7 @@ def policy(
 
 def _thin_leaves(leaves: Sequence[tuple[str, int, Array]], d: Array) -> list[str]:
     """Where next to no one was treated, or left untreated, the gain is an extrapolation."""
-    took = d @ np.arange(1, d.shape[1] + 1)
+    took = np.einsum("ij,j", d, np.arange(1.0, d.shape[1] + 1))
     thin = [
         rule
         for rule, arm, member in leaves

@@ -2,29 +2,47 @@
 
 import numpy as np
 
-from .rows import Array, side_by_side
+from .rows import Array
+
+FEW_CUTS = 100  # up to here, comparing with every cut beats a binary search
 
 
 def cut_points(values: Array, bins: int) -> Array:
     """Every value but the largest if there are few, and otherwise evenly spaced quantiles."""
-    ordered = np.sort(values)
-    cuts = ordered[np.r_[True, ordered[1:] > ordered[:-1]]]
-    if len(cuts) > bins:
-        cuts = np.unique(ordered[(len(values) - 1) * np.arange(1, bins + 1) // bins])
-    return cuts[:-1]
+    return _cuts_of_sorted(np.sort(values), bins)
+
+
+def _cuts_of_sorted(ordered: Array, bins: int) -> Array:
+    rises = ordered[1:] > ordered[:-1]
+    if np.count_nonzero(rises) < bins:
+        return ordered[:-1][rises]
+    return np.unique(ordered[(len(ordered) - 1) * np.arange(1, bins + 1) // bins])[:-1]
 
 
 def round_cut_points(values: Array, bins: int) -> Array:
     """Cuts that divide the values as `cut_points` does, in as few digits as possible."""
-    cuts, ordered = cut_points(values, bins), np.sort(values)
-    return np.array([*map(_roundest, cuts, ordered[np.searchsorted(ordered, cuts, "right")])])
+    ordered = np.sort(values)
+    cuts = _cuts_of_sorted(ordered, bins)
+    following = ordered[np.searchsorted(ordered, cuts, "right")]
+    return np.array([*map(_roundest, cuts.tolist(), following.tolist())])
 
 
 def _roundest(low: float, high: float) -> float:
     """A number of few digits that is at least `low` and less than `high`."""
-    rounded = (float(f"{v:.{digits}e}") for digits in range(17) for v in (low, (low + high) / 2))
-    return next(each for each in rounded if low <= each < high)
+    for digits in range(16):
+        for value in (low, (low + high) / 2):
+            if low <= (rounded := float(f"{value:.{digits}e}")) < high:
+                return rounded
+    return low
 
 
 def binned(values: Array, cuts: list[Array]) -> Array:
-    return side_by_side(*(np.searchsorted(c, v) for c, v in zip(cuts, values.T, strict=True)))
+    """For each value, how many of its column's cuts lie below it."""
+    bins = np.zeros(values.shape[::-1], np.min_scalar_type(max(map(len, cuts), default=0)))
+    for count, column, own in zip(bins, values.T, cuts, strict=True):
+        if len(own) > FEW_CUTS:
+            count[:] = np.searchsorted(own, column)
+        else:
+            for cut in own:
+                count += (column > cut).view(np.uint8)
+    return bins.T

@@ -19,6 +19,13 @@ def descend(
     evaluate: Callable[[np.ndarray], Trial], start: np.ndarray, steps: int = 2000
 ) -> tuple[np.ndarray, Trial]:
     """The last point tried, and its trial. The function should have curvature near one."""
+    with one_thread():  # SciPy's optimiser and NumPy's products would fight for the cores
+        return _descend(evaluate, start, steps)
+
+
+def _descend(
+    evaluate: Callable[[np.ndarray], Trial], start: np.ndarray, steps: int
+) -> tuple[np.ndarray, Trial]:
     from scipy.optimize import minimize
 
     point, trial = start, evaluate(start)
@@ -38,10 +45,7 @@ def descend(
 
     options = {"ftol": 0, "gtol": 0, "maxiter": steps}
     try:
-        with one_thread():  # SciPy's optimiser and NumPy's products would fight for the cores
-            end = minimize(
-                scaled, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options
-            )
+        end = minimize(scaled, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
     except StopIteration:
         return point, trial
     # Status 1 is running out of steps. Otherwise rounding error hides any further descent.

@@ -104,17 +104,17 @@ class LowRankProblem:
 
     def __init__(self, y: np.ndarray, x: np.ndarray, observed: np.ndarray) -> None:
         within = remove_effects(np.concatenate([y[None], x]), observed)
-        self.y, self.x, self.effects = within[0] * observed, within[1:], y - within[0]
-        self.empty = np.flatnonzero(~observed)
+        self.x, self.effects, self.empty = within[1:], y - within[0], np.flatnonzero(~observed)
+        seen = within * observed if len(self.empty) else within
+        self.y, flat = seen[0], seen[1:].reshape(len(x), y.size)
         # In an orthonormal basis, slopes and empty cells are on one scale for the search.
-        flat = (self.x * observed).reshape(len(x), y.size)
         lengths = np.sqrt(np.einsum("kit,kit->k", x, x))[:, None] + 1e-300
         squares, turn = np.linalg.eigh(flat @ flat.T / lengths / lengths.T)
         varies = squares > 1e-14  # a regressor may be redundant in these cells alone
         self.to_slopes = turn[:, varies] / np.sqrt(squares[varies]) / lengths
         self.basis = self.to_slopes.T @ flat
         self.from_slopes = self.basis @ flat.T
-        self.rounding = 1e-13 * np.linalg.norm(y[observed])
+        self.rounding = 1e-13 * np.linalg.norm(y[observed] if len(self.empty) else y)
 
     def largest_singular_value(self) -> float:
         """Of the two-way fixed effects residuals: the threshold that leaves no low-rank part."""
@@ -128,30 +128,32 @@ class LowRankProblem:
         count = len(self.basis)
 
         def evaluate(point: np.ndarray) -> Trial:
-            filled = self.y.ravel() - np.dot(point[:count], self.basis)
+            filled = np.dot(-point[:count], self.basis)
+            filled += self.y.ravel()
             filled[self.empty] = point[count:]
             filled = filled.reshape(self.y.shape)
-            residual = demean(filled) if len(self.empty) else filled  # else it has no means left
-            part, rank, penalty = low_rank_part(residual, rule)
-            residual = residual - part
+            centred = demean(filled) if len(self.empty) else filled  # else it has no means left
+            part, rank, penalty = low_rank_part(centred, rule)
+            residual = np.subtract(centred, part, out=centred)  # a new array costs more than this
             flat = residual.ravel()
             gradient = np.concatenate([-(self.basis @ flat), flat[self.empty]])
             squares = flat @ flat
             done = np.sqrt(gradient @ gradient) <= tolerance * np.sqrt(squares) + self.rounding
-            return Trial(squares / 2 + penalty, gradient, done, (filled, residual, part, rank))
+            return Trial(squares / 2 + penalty, gradient, done, (residual, part, rank))
 
         point, trial = descend(evaluate, self._point(start))
-        filled, residual, part, rank = trial.details
-        slopes = self.to_slopes @ point[:count]
-        fitted = self._linear_part(slopes) + filled - residual
+        residual, part, rank = trial.details
+        slopes, fitted = self.to_slopes @ point[:count], self.effects + self.y
+        fitted -= residual
+        fitted.flat[self.empty] += point[count:] + slopes @ self._in_empty_cells(self.x)
         return LowRankFit(slopes, fitted, part, rank, trial.objective, trial.done)
 
-    def _linear_part(self, slopes: np.ndarray) -> np.ndarray:
-        return self.effects + np.tensordot(slopes, self.x, 1)
+    def _in_empty_cells(self, panels: np.ndarray) -> np.ndarray:
+        return panels.reshape(*panels.shape[:-2], self.y.size)[..., self.empty]
 
     def _point(self, fit: LowRankFit | None) -> np.ndarray:
         """Where the search starts: at an earlier fit, or at two-way fixed effects."""
         if fit is None:
             return np.append(self.basis @ self.y.ravel(), np.zeros(len(self.empty)))
-        rest = fit.fitted - self._linear_part(fit.slopes)
-        return np.append(self.from_slopes @ fit.slopes, rest.ravel()[self.empty])
+        fitted, effects, x = map(self._in_empty_cells, (fit.fitted, self.effects, self.x))
+        return np.append(self.from_slopes @ fit.slopes, fitted - effects - fit.slopes @ x)

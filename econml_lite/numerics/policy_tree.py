@@ -6,11 +6,11 @@ every tree of depth two are differences of those totals, so trying all the trees
 """
 
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from math import prod
 
 import numpy as np
 
-from .rows import Array, group_sums, side_by_side
+from .rows import Array, side_by_side, take_rows
 
 COUNT, MASS, GAINS = 0, 1, slice(2, None)  # what is totalled
 PATTERNS = np.array([[1, 0], [0, 1], [1, 1]])  # whether to treat those who say yes, and no
@@ -35,58 +35,86 @@ def assign(tree: Split | int, bins: Array) -> Array:
     return np.where(yes, assign(tree.yes, bins), assign(tree.no, bins))
 
 
-def best_tree(
-    bins: Array, gains: Array, mass: Array, depth: int, min_leaf: int, budget: float = 1.0
-) -> Split | int:
-    """The tree with the largest weighted gain among those that treat at most `budget` of the mass.
+class TreeSearch:
+    """Finds the tree with the largest weighted gain on some of the rows.
 
-    `gains` has a column for each arm. The search is exact to depth two. A deeper tree, which takes
-    no budget, chooses each split by looking two levels ahead.
+    `gains` has a column for each arm. Totals carry over from one call to the next, so that a
+    growing sample is passed over only once.
     """
-    # Sums of whole numbers are exact, so that equal trees tie in whatever units the gains come.
-    amounts = side_by_side(np.ones(len(bins)), _whole(mass), _whole(gains * mass[:, None]))
-    tree = _Search(bins, amounts, min_leaf).best(depth, budget)
-    if depth <= 2 or not isinstance(tree, Split):
-        return tree
-    yes = bins[:, tree.variable] <= tree.cut
-    sides = (best_tree(bins[s], gains[s], mass[s], depth - 1, min_leaf) for s in (yes, ~yes))
-    return Split(tree.variable, tree.cut, *sides)
+
+    def __init__(self, bins: Array, gains: Array, mass: Array, min_leaf: int):
+        self.bins, self.min_leaf, self.cuts = bins, min_leaf, bins.max(axis=0).tolist()
+        # Sums of whole numbers are exact, so that equal trees tie in whatever units the gains come.
+        self.amounts = side_by_side(_whole(mass), _whole(gains * mass[:, None]))
+        self.counted = np.zeros(len(bins), dtype=bool)
+        self.totals: Array | float = 0.0
+
+    def best(self, rows: Array | slice, depth: int, budget: float = 1.0) -> Split | int:
+        """The best tree among those that treat at most `budget` of these rows' mass.
+
+        The search is exact to depth two. A deeper tree, which takes no budget, chooses each split
+        by looking two levels ahead.
+        """
+        among = np.zeros_like(self.counted)
+        among[rows] = True
+        if (self.counted > among).any():
+            self.counted, self.totals = np.zeros_like(among), 0.0
+        new = np.flatnonzero(among > self.counted)
+        bins, amounts = take_rows(self.bins, new), take_rows(self.amounts, new)
+        self.counted, self.totals = among, self.totals + pair_totals(bins, amounts, self.cuts)
+        tree = _Search(self.cuts, self.totals, self.min_leaf).best(depth, budget)
+        if depth <= 2 or not isinstance(tree, Split):
+            return tree
+        yes = self.bins[:, tree.variable] <= tree.cut
+        sides = (self.best(among & side, depth - 1) for side in (yes, ~yes))
+        return Split(tree.variable, tree.cut, *sides)
 
 
 def _whole(values: Array) -> Array:
-    return np.round(values / (np.abs(values).sum() or 1) * 2.0**44)
+    return np.rint(values / (np.abs(values).sum() or 1) * 2.0**44)
 
 
-def pair_totals(bins: Array, amounts: Array) -> tuple[list[tuple[int, int]], Array]:
-    """The questions, and amounts x questions x questions: the totals of those who say yes to both.
+def pair_totals(bins: Array, amounts: Array, cuts: list[int]) -> Array:
+    """The count and the amounts of those who say yes to both of two questions, for every pair.
 
-    Everyone says yes to the first question, which stands for not splitting.
+    Everyone says yes to the first question, which stands for not splitting. Each variable's cuts
+    follow in order.
     """
-    cuts = bins.max(axis=0)
-    questions = [(0, int(cuts[0]))] + [(j, c) for j, n in enumerate(cuts) for c in range(n)]
-    starts = 1 + np.cumsum(cuts) - cuts
-    places = [np.r_[start : start + n, 0] for start, n in zip(starts, cuts, strict=True)]
-    totals = np.empty((amounts.shape[1], len(questions), len(questions)))
-    for j, k in combinations_with_replacement(range(len(cuts)), 2):
-        height, width = cuts[j] + 1, cuts[k] + 1
-        cells = group_sums(amounts, bins[:, j] * width + bins[:, k], height * width)
-        below = cells.T.reshape(-1, height, width).cumsum(axis=1).cumsum(axis=2)
-        totals[:, places[j][:, None], places[k]] = below
-        totals[:, places[k], places[j][:, None]] = below
-    return questions, totals
+    ends = 1 + np.cumsum(cuts)
+    places = [slice(end - count, end) for count, end in zip(cuts, ends, strict=True)]
+    totals = np.empty((1 + amounts.shape[1], ends[-1], ends[-1]))
+    columns = bins.T.astype(np.intp)
+
+    def at_or_below(cells: Array, *shape: int) -> Array:
+        sums = [np.bincount(cells, each, prod(shape)) for each in (None, *amounts.T)]
+        return np.reshape(sums, (-1, *shape)).cumsum(axis=-1)
+
+    for j, place in enumerate(places):
+        alone, order = at_or_below(columns[j], cuts[j] + 1), np.arange(cuts[j])
+        totals[:, 0, 0] = alone[:, -1]
+        totals[:, 0, place] = totals[:, place, 0] = alone[:, :-1]
+        totals[:, place, place] = alone[:, np.minimum.outer(order, order)]
+        for k in range(j):
+            cells = columns[j] * (cuts[k] + 1) + columns[k]
+            both = at_or_below(cells, cuts[j] + 1, cuts[k] + 1).cumsum(axis=1)[:, :-1, :-1]
+            totals[:, place, places[k]], totals[:, places[k], place] = both, both.mT
+    return totals
 
 
 class _Search:
-    def __init__(self, bins: Array, amounts: Array, min_leaf: int):
-        self.questions, self.both = pair_totals(bins, amounts)
-        self.min_leaf = min_leaf
+    def __init__(self, cuts: list[int], both: Array, min_leaf: int):
+        self.questions = [(0, cuts[0])] + [(j, c) for j, n in enumerate(cuts) for c in range(n)]
+        self.both, self.min_leaf = both, min_leaf
 
     def best(self, depth: int, budget: float) -> Split | int:
         yes = self.both[:, :1] if depth == 1 else self.both
         no = self.both[:, :1] - yes
         first = self._price(yes[COUNT, :, 0], no[COUNT, :, 0])
-        (left, left_mass), (right, right_mass) = self._options(yes), self._options(no)
+        left, right = self._gains(yes), self._gains(no)
         if budget < 1:
+            left_mass, right_mass = (
+                _by_pattern(side[MASS], side[MASS, :, :1] - side[MASS]) for side in (yes, no)
+            )
             room = budget * self.both[MASS, 0, 0] * (1 + 1e-6) - left_mass  # allows for rounding
             partners = np.array([*map(_best_affordable, right, right_mass, room)])
         else:
@@ -105,19 +133,22 @@ class _Search:
         price[..., 0] = 0
         return price
 
-    def _options(self, yes: Array) -> tuple[Array, Array]:
-        """For one side of each root, the gain and the mass treated of each question and pattern."""
+    def _gains(self, yes: Array) -> Array:
+        """For one side of each root, the gain from each question and pattern."""
         no = yes[:, :, :1] - yes
-        gain = np.stack([yes[GAINS].max(axis=0), no[GAINS].max(axis=0)], axis=-1) @ PATTERNS.T
-        gain -= self._price(yes[COUNT], no[COUNT])[:, :, None]
-        mass = np.stack([yes[MASS], no[MASS]], axis=-1) @ PATTERNS.T
-        return gain.reshape(len(gain), -1), mass.reshape(len(gain), -1)
+        price = self._price(yes[COUNT], no[COUNT])
+        return _by_pattern(yes[GAINS].max(axis=0), no[GAINS].max(axis=0), price)
 
     def _subtree(self, yes: Array, option: int) -> Split | int:
         question, pattern = divmod(option, len(PATTERNS))
         leaves = yes[GAINS, question], yes[GAINS, 0] - yes[GAINS, question]
         arms = (PATTERNS[pattern] * (1 + np.argmax(leaves, axis=1))).tolist()
         return Split(*self.questions[question], *arms) if question else arms[0]
+
+
+def _by_pattern(yes: Array, no: Array, price: Array | float = 0.0) -> Array:
+    """What each of `PATTERNS` adds up to, with a row for each root."""
+    return np.stack([yes - price, no - price, yes + no - price], axis=-1).reshape(len(yes), -1)
 
 
 def _best_affordable(gain: Array, mass: Array, room: Array) -> Array:

@@ -14,9 +14,9 @@ Array: TypeAlias = np.ndarray
 CACHED_CELLS = 2**15
 
 
-def row_blocks(n_rows: int, width: int = 1) -> Iterator[slice]:
+def row_blocks(n_rows: int, width: int = 1, least: int = 1) -> Iterator[slice]:
     """Runs of rows so short that what is computed from them stays in the processor's cache."""
-    size = max(CACHED_CELLS // max(width, 1), 1024)
+    size = max(CACHED_CELLS // max(width, 1), least)
     return (slice(start, start + size) for start in range(0, n_rows, size))
 
 
