@@ -136,9 +136,11 @@ def test_a_pipeline_may_pick_columns_by_name():
 
 
 @pytest.mark.parametrize(
-    "learner", [RandomForestRegressor(10), LassoCV(cv=KFold(3, shuffle=True), alphas=10), "stack"]
+    "learner",
+    [RandomForestRegressor(10), LassoCV(cv=KFold(3, shuffle=True), alphas=10), "stack", "forest"],
 )
-def test_one_seed_fixes_everything_whatever_the_workers(learner):
+def test_one_seed_fixes_everything_whatever_the_workers(learner, monkeypatch):
+    monkeypatch.setattr("econml_lite.core.workers.FEW_CELLS", 0)  # or no thread would start
     before = repr(learner)
 
     def run(**options):

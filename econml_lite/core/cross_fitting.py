@@ -99,9 +99,8 @@ class CrossFitter:
             if not isinstance(learner, LinearLearner)
             for fold in self._held_out
         }
-        small = len(self.split.cell) * len(self.features.names) < 50_000
-        own = all(isinstance(chosen[at][member], Estimator) for at, member, _ in jobs)
-        done = dict(zip(jobs, self.workers.run(list(jobs.values()), small and own), strict=True))
+        cells = len(self.split.cell) * len(self.features.names)
+        done = dict(zip(jobs, self.workers.run(list(jobs.values()), cells), strict=True))
         learned = []
         for at, nuisance in enumerate(nuisances):
             columns = [

@@ -14,26 +14,17 @@ from . import learners, rules
 from .cross_fitting import CrossFitter, Nuisance
 from .features import Features
 from .folds import random_split
-from .presets import Examples, Preset, boosting
+from .presets import Examples, Forest, Preset, boosting
 from .signals import Signal
 from .workers import Workers
 
 STACKING_FOLDS = 3
 
 
-def effect_forest(data: Examples) -> Any:
+def effect_forest(data: Examples) -> Forest:
     """A signal is mostly noise, so its forest needs far larger leaves than an outcome's."""
-    from sklearn.ensemble import RandomForestRegressor
-
     n = len(data.y)
-    model = RandomForestRegressor(
-        n_estimators=100,
-        min_samples_leaf=max(int(n**0.6 / 4), 3),
-        max_features=0.5 if data.x.shape[1] > 3 else 1.0,
-        max_samples=n // 3,
-        random_state=data.seed,
-    )
-    return model.fit(data.x, data.y, sample_weight=data.weights)
+    return Forest.grow(data, leaf=max(int(n**0.6 / 4), 3), draws=max(n // 3, 1))
 
 
 FOR_EFFECTS: dict[str, learners.Learner] = {

@@ -7,12 +7,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.random import RandomState
 
 from ..numerics.bins import binned, cut_points
 from ..numerics.rows import Array, means
 from .folds import inner_folds, is_two_valued
 
-BINS = 250
+BINS, TREES = 250, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,18 +120,42 @@ def _pruned_errors(model: Any, scored: Examples, penalties: Array) -> Array:
     return error[0]
 
 
-def forest(data: Examples) -> Any:
-    from sklearn.ensemble import RandomForestRegressor
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """The mean of trees, each grown on a bootstrap sample with a random half of the variables.
 
+    scikit-learn's own forest spends three times as long on each small tree's set-up as on growth.
+    """
+
+    trees: list[Any]
+
+    @classmethod
+    def grow(cls, data: Examples, leaf: int, draws: int) -> "Forest":
+        from sklearn import config_context
+        from sklearn.tree import DecisionTreeRegressor
+
+        x, n, random = np.asfortranarray(data.x, np.float32), len(data.y), RandomState(data.seed)
+        share = 0.5 if x.shape[1] > 3 else 1.0
+        chance = None if data.weights is None else data.weights / data.weights.sum()
+        trees = []
+        with config_context(skip_parameter_validation=True, assume_finite=True):
+            for _ in range(TREES):
+                counts = np.bincount(random.choice(n, draws, p=chance), minlength=n)
+                tree = DecisionTreeRegressor(
+                    min_samples_leaf=leaf, max_features=share, random_state=random
+                )
+                trees.append(tree.fit(x, data.y, counts.astype(float), check_input=False))
+        return cls(trees)
+
+    def predict(self, x: Array) -> Array:
+        x = np.ascontiguousarray(x, np.float32)
+        return sum(tree.predict(x, check_input=False) for tree in self.trees) / len(self.trees)
+
+
+def forest(data: Examples) -> Forest:
     n = len(data.y)
-    model = RandomForestRegressor(
-        n_estimators=100,
-        min_samples_leaf=(10 if is_two_valued(data.y) else 5) if n > 500 else 3,
-        max_features=0.5 if data.x.shape[1] > 3 else 1.0,
-        max_samples=n // 2 if n > 2000 else None,
-        random_state=data.seed,
-    )
-    return model.fit(data.x, data.y, sample_weight=data.weights)
+    leaf = (10 if is_two_valued(data.y) else 5) if n > 500 else 3
+    return Forest.grow(data, leaf, draws=n // 2 if n > 2000 else n)
 
 
 def boosting(data: Examples, leaf: int = 5) -> Any:
@@ -174,7 +199,7 @@ def neural_net(data: Examples) -> Any:
     model = kind(
         hidden_layer_sizes=(32, 16), alpha=0.01, batch_size=batch, learning_rate_init=0.005
     )
-    model.set_params(random_state=np.random.RandomState(data.seed))
+    model.set_params(random_state=RandomState(data.seed))
     classes = {"classes": [0, 1]} if data.probability else {}
     best, least, best_epoch = model, np.inf, 0
     for epoch in range(300):

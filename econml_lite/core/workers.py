@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
+from joblib.parallel import get_active_backend
 from tqdm import tqdm
 
 from ..errors import FormulaError
 from ..numerics.threads import one_thread
 
 PATIENCE = 1.5  # seconds before the bar appears
-WORTH_THREADS = 0.005  # seconds for one job, below which threads only get in each other's way
+WORTH_THREADS = 0.05  # seconds for a job; a shorter one is mostly Python, and holds the lock
+FEW_CELLS = 50_000
 WORTH_PROCESSES = 6.0  # seconds of work left, beyond which starting processes pays
 
 
@@ -39,7 +41,7 @@ class Workers:
         if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
             raise FormulaError(f"n_jobs is a number of workers, or -1 for all, not {n_jobs!r}.")
         self.n_jobs, self.left, self.processes = n_jobs, batches, processes
-        self.timed = False
+        self.quick: bool | None = None  # unknown until a job has been timed
         in_notebook = "ipykernel" in sys.modules  # where standard error is shown in red
         watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
         shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
@@ -53,15 +55,17 @@ class Workers:
             bar_format=shape,
         )
 
-    def run(self, jobs: Sequence[Callable[[], Any]], may_be_quick: bool = False) -> list[Any]:
-        """The results, in order. If jobs `may_be_quick`, the first is timed before sharing out."""
+    def run(self, jobs: Sequence[Callable[[], Any]], cells: float = np.inf) -> list[Any]:
+        """The results, in order. On few `cells` of data, the first job shows if threads pay."""
         start, results = time.perf_counter(), []
         if jobs:
-            if may_be_quick and not self.timed:
-                results, self.timed = [_on_one_thread(jobs[0])], True
-                self.n_jobs = self.n_jobs if time.perf_counter() - start > WORTH_THREADS else 1
-            n_jobs = self.n_jobs if len(jobs) > 1 else 1
             prefer = "processes" if self.processes else "threads"
+            backend = get_active_backend(prefer=prefer)[0]
+            in_doubt = cells < FEW_CELLS and getattr(backend, "uses_threads", False)
+            if in_doubt and self.quick is None:
+                results = [_on_one_thread(jobs[0])]
+                self.quick = time.perf_counter() - start < WORTH_THREADS
+            n_jobs = 1 if len(jobs) == 1 or (in_doubt and self.quick) else self.n_jobs
             parallel = Parallel(n_jobs, prefer=prefer, return_as="generator")
             # Threads share BLAS's setting, so it is held here while they come and go.
             with one_thread():

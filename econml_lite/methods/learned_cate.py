@@ -12,10 +12,11 @@ from ..core import joint, learners
 from ..core.effect_learning import EffectLearner, effect_learners
 from ..core.features import Features
 from ..core.final_stage import Score
+from ..core.linear_learners import LinearLearner
 from ..core.rules import StackedRule
 from ..core.signals import Modifiers, Signal
 from ..core.validation import SHARES, Judge, sequential_folds, share_ahead
-from ..core.workers import Workers
+from ..core.workers import FEW_CELLS, Workers
 from ..errors import DataError, FormulaError, check_count
 from ..formula.recipe import Recipe
 from ..numerics.rows import Array, means, weighted
@@ -149,9 +150,12 @@ def _learn(
     """The rule from all the rows; and the held-out predictions, raw, centred and ranked by fold."""
     n = len(modifiers.rows)
     folds = sequential_folds(fit.repeats[0].split, modifiers.rows, modifiers.clusters)
-    samples = [np.arange(n), *(earlier for earlier, _ in folds)]
-    with Workers(fit.plan.n_jobs, 1, "Learning the effect") as workers:
-        rule, *earlier_rules = workers.run([partial(trainer.fit, rows) for rows in samples])
+    jobs = [partial(trainer.fit, rows) for rows in (*(each for each, _ in folds), np.arange(n))]
+    cells = n * len(trainer.part)
+    # On few cells, tuning a linear learner is nearly all Python, which threads cannot share.
+    alone = cells < FEW_CELLS and any(isinstance(each, LinearLearner) for each in trainer.members)
+    with Workers(1 if alone else fit.plan.n_jobs, 1, "Learning the effect") as workers:
+        *earlier_rules, rule = workers.run(jobs, cells)
     predicted, centred, ahead = np.zeros(n), np.zeros(n), np.full(n, np.nan)
     generator = np.random.default_rng(fit.plan.seed)
     for earlier_rule, (_, rows) in zip(earlier_rules, folds, strict=True):
