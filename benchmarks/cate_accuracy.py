@@ -1,17 +1,14 @@
-"""Error and speed of the learned CATE beside EconML's, all at their defaults.
+"""The error of the learned CATE beside EconML's, all at their defaults.
 
     python -m benchmarks.cate_accuracy [--draws 5] [--rows 2000]
 
 The designs are the four of Nie and Wager (2021), with six covariates and unit noise. The error is
-the RMSE against the true effect on new rows. The time is one core's, from the data to those
-predictions. EconML cross-fits on one split, and el.dml on several in small samples, so a
-second row gives ours with one split.
+the RMSE against the true effect on new rows. The time runs from the data to those predictions.
 """
 
 import argparse
 import time
 import warnings
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -62,15 +59,15 @@ def draw(design, generator, n):
     return pd.DataFrame(x.T, columns=NAMES).assign(d=d, y=y), effect
 
 
-def ours(data, new, repeats=None):
-    fit = el.dml("y ~ d | .", data, repeats=repeats, n_jobs=1)
+def ours(data, new):
+    fit = el.dml("y ~ d | .", data)
     return fit.cate("~ .", learner="stack").predict(new)["effect"]
 
 
 def causal_forest(data, new):
     from econml.dml import CausalForestDML
 
-    model = CausalForestDML(discrete_treatment=True, random_state=0, n_jobs=1)
+    model = CausalForestDML(discrete_treatment=True, random_state=0)
     return model.fit(data.y, data.d, X=data[NAMES]).effect(new[NAMES])
 
 
@@ -82,17 +79,16 @@ def dr_learner(data, new):
 
 METHODS = {
     "ours": ours,
-    "ours, one split": partial(ours, repeats=1),
     "CausalForestDML": causal_forest,
     "DRLearner": dr_learner,
 }
 
 
 def measure(method, data, new, truth):
-    start = time.process_time()
+    start = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
         effect = method(data, new)
-    return np.sqrt(np.mean((effect - truth) ** 2)), time.process_time() - start
+    return np.sqrt(np.mean((effect - truth) ** 2)), time.perf_counter() - start
 
 
 def main():
@@ -101,7 +97,7 @@ def main():
     parser.add_argument("--rows", type=int, default=2000)
     options = parser.parse_args()
     few, truth = draw(trial, np.random.default_rng(0), 300)
-    for method in list(METHODS.values())[1:]:  # so that no one is timed on imports
+    for method in METHODS.values():  # so that no one is timed on imports
         measure(method, few, few, truth)
     rows = []
     for at, (title, design) in enumerate(DESIGNS.items()):
@@ -113,7 +109,7 @@ def main():
             found.append([measure(method, data, new, truth) for method in METHODS.values()])
         errors, times = np.mean(found, axis=0).T
         rows += [
-            [title, name, f"{error:.3f}", f"{seconds:.1f}", f"{times[2:].min() / seconds:.1f}x"]
+            [title, name, f"{error:.3f}", f"{seconds:.1f}", f"{times[1:].min() / seconds:.1f}x"]
             for name, error, seconds in zip(METHODS, errors, times, strict=True)
         ]
     headers = ["Design", "Method", "RMSE", "Seconds", "Speed, over the faster peer"]

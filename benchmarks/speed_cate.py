@@ -1,10 +1,13 @@
-"""The follow-ups to a DML fit, beside DoubleML's. Both start from the same fitted nuisances."""
+"""The follow-ups to a DML fit. Beside DoubleML's, both start from the same fitted nuisances."""
+
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 import econml_lite as el
 
+from .cate_accuracy import METHODS, draw, trial
 from .harness import Race
 
 NAMES = ["x1", "x2", "x3", "x4"]
@@ -62,8 +65,21 @@ def policy_tree():
     )
 
 
+def learned(n):
+    """Each package at its defaults, from the data on. cate_accuracy compares their errors."""
+    data, _ = draw(trial, np.random.default_rng(0), n)
+    runners = {name: partial(mean_effect, method, data) for name, method in METHODS.items()}
+    return Race(runners.pop("ours"), runners, rtol=0.2)
+
+
+def mean_effect(method, data):
+    return method(data, data).mean()
+
+
 RACES = {
     "CATE in 10 groups, 200,000 rows": group_effects,
     "CATE spline with a uniform band, 50,000 rows": curve_with_band,
     "Policy tree of depth 2, 50,000 x 4": policy_tree,
+    "Learned CATE, 2,000 x 6": partial(learned, 2000),
+    "Learned CATE, 13,000 x 6": partial(learned, 13_000),
 }

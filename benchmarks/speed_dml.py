@@ -8,7 +8,7 @@ from sklearn.ensemble import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from sklearn.linear_model import LassoCV, LinearRegression
+from sklearn.linear_model import LassoCV, LinearRegression, LogisticRegression, RidgeCV
 from sklearn.model_selection import KFold, cross_val_score
 
 import econml_lite as el
@@ -17,22 +17,23 @@ from .harness import Race
 from .inputs import PENSION_CONTROLS, answer, dense, names, terms
 
 
-def doubleml(data, y, d, controls, model, *learners, folds=None):
+def with_folds(model, data):
+    rows = [(np.flatnonzero(data.fold != k), np.flatnonzero(data.fold == k)) for k in range(5)]
+    return model.set_sample_splitting(rows).fit()
+
+
+def doubleml(data, y, d, controls, model, *learners):
     import doubleml
 
-    fit = getattr(doubleml, model)(doubleml.DoubleMLData(data, y, d, controls), *learners)
-    if folds:
-        fit.set_sample_splitting(
-            [(np.flatnonzero(data[folds] != k), np.flatnonzero(data[folds] == k)) for k in range(5)]
-        )
-    return fit.fit()
+    roles = doubleml.DoubleMLData(data, y, d, controls)
+    return with_folds(getattr(doubleml, model)(roles, *learners), data)
 
 
 def slope(n, p, ours, theirs, target=2):
     data = dense(n, p).assign(fold=np.arange(n) % 5)
 
     def peer():
-        fit = doubleml(data, "y", "d", names(p), "DoubleMLPLR", theirs, theirs, folds="fold")
+        fit = doubleml(data, "y", "d", names(p), "DoubleMLPLR", theirs, theirs)
         return fit.coef[0], fit.se[0]
 
     formula = f"y ~ d | {terms(p)}"
@@ -61,9 +62,7 @@ def forest():
     forests = RandomForestRegressor(**settings), RandomForestClassifier(**settings)
 
     def peer():
-        fit = doubleml(
-            data, "net_tfa", "e401", PENSION_CONTROLS, "DoubleMLIRM", *forests, folds="fold"
-        )
+        fit = doubleml(data, "net_tfa", "e401", PENSION_CONTROLS, "DoubleMLIRM", *forests)
         brier = np.mean((data.e401 - fit.predictions["ml_m"].ravel()) ** 2)
         return [fit.nuisance_loss["ml_g0"].item(), fit.nuisance_loss["ml_g1"].item(), brier**0.5]
 
@@ -74,6 +73,62 @@ def forest():
         return np.maximum(fit.nuisances["RMSE"], losses)
 
     return Race(ours, {"DoubleML": peer}, rtol=0.01)
+
+
+def binary(estimand, n, p):
+    """Linear learners on both sides, which leaves the cost of everything around them."""
+    import doubleml as dm
+
+    data = dense(n, p).assign(fold=np.arange(n) % 5)
+    data["z1"], data["d"] = 1 * (data.z1 > 0), 1 * (data.d + data.z1 > 0)
+    late, logit = estimand == "late", LogisticRegression(C=np.inf, solver="newton-cholesky")
+    model = dm.DoubleMLIIVM if late else partial(dm.DoubleMLIRM, score="ATTE")
+
+    def peer():
+        roles = dm.DoubleMLData(data, "y", "d", names(p), "z1" if late else None)
+        return with_folds(model(roles, LinearRegression(), *[logit] * (1 + late)), data).coef[0]
+
+    formula, options = (
+        f"y ~ d | {terms(p)}" + " | z1" * late,
+        {"learner": "linear", "folds": "fold"},
+    )
+    return Race(
+        lambda: answer(el.dml(formula, data, estimand=estimand, **options))[0],
+        {"DoubleML": peer},
+        rtol=0.01,
+    )
+
+
+def sensitivity(n):
+    data = dense(n, 5).assign(fold=np.arange(n) % 5)
+    ours = el.dml(f"y ~ d | {terms(5)}", data, learner="linear", folds="fold")
+    theirs = doubleml(data, "y", "d", names(5), "DoubleMLPLR", *[LinearRegression()] * 2)
+
+    def run():
+        found = ours.sensitivity()
+        _ = found.confidence_bounds, found.robustness_value_alpha
+        return *found.bounds, found.robustness_value
+
+    def peer():
+        found = theirs.sensitivity_analysis().sensitivity_params
+        return *found["theta"]["lower"], *found["theta"]["upper"], *found["rv"]
+
+    return Race(run, {"DoubleML": peer}, rtol=1e-3)
+
+
+def comparison(n, p):
+    data = dense(n, p)
+    models = {"linear": LinearRegression(), "lasso": LassoCV(), "ridge": RidgeCV()}
+
+    def peer():
+        x, folds = data[names(p)].to_numpy(), KFold(5, shuffle=True, random_state=0)
+        _ = [model.fit(x, data.y).score(x, data.y) for model in models.values()]
+        return [cross_val_score(model, x, data.y, cv=folds).mean() for model in models.values()]
+
+    def ours():
+        return el.compare_learners(f"y ~ {terms(p)}", data, list(models))["Out-of-sample R²"][:3]
+
+    return Race(ours, {"scikit-learn": peer}, rtol=0.01)
 
 
 def prediction(n, p):
@@ -93,10 +148,18 @@ RACES = {
     "DML, cross-validated Lasso, 50,000 x 200": partial(slope, 50_000, 200, "lasso", LassoCV(), 10),
     "DML, cross-validated Lasso, 300 x 900": partial(slope, 300, 900, "lasso", LassoCV()),
     "DML, linear, 2,000 x 12": partial(slope, 2000, 12, "linear", LinearRegression()),
+    "DML, forest, 700 x 8": partial(
+        slope, 700, 8, "forest", RandomForestRegressor(min_samples_leaf=5, max_features=0.5)
+    ),
+    "DML ATT, linear, 30,000 x 25": partial(binary, "att", 30_000, 25),
+    "DML LATE, linear, 4,000 x 10": partial(binary, "late", 4000, 10),
     "DML ATE, forest, 401(k)": forest,
     "DML, own boosting, 20,000 x 20": partial(
         own, 20_000, 20, HistGradientBoostingRegressor(random_state=0)
     ),
     "DML, own LinearRegression, 2,000 x 12": partial(own, 2000, 12, LinearRegression()),
+    "Sensitivity, 3,000 rows": partial(sensitivity, 3000),
+    "Sensitivity, 300,000 rows": partial(sensitivity, 300_000),
+    "compare_learners, three linear, 6,000 x 60": partial(comparison, 6000, 60),
     "learn, Lasso, 8,000 x 120": partial(prediction, 8000, 120),
 }

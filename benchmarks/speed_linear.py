@@ -67,36 +67,55 @@ def from_file(ending):
     )
 
 
-def continuous(n, p, target=2, separator="|", **options):
-    data = dense(n, p)
-    theirs = dict(options)
-    if "cluster" in theirs:
-        theirs["vcov"] = {"CRV1": theirs.pop("cluster")}
+def statspai_ols(formula, data, cluster=None, **options):
+    import statspai as sp
+
+    fit = sp.fast.feols(formula, data, vcov="cr1" if cluster else "hc1", cluster=cluster, **options)
+    return fit.coef()["d"], fit.se()["d"]
+
+
+def continuous(n, p, target=2, separator="|", cluster=None, weights=None):
+    data, long = dense(n, p), f"y ~ d + {terms(p)}"
 
     def ours():
-        fit = el.ols(f"y ~ d {separator} {terms(p)}", data, vcov="HC1", **options)
+        formula = f"y ~ d {separator} {terms(p)}"
+        fit = el.ols(formula, data, vcov="HC1", cluster=cluster, weights=weights)
         return fit.coef["d"], fit.se["d"]
 
-    return Race(
-        ours, {"pyfixest": partial(pyfixest, f"y ~ d + {terms(p)}", data, "d", **theirs)}, target
-    )
+    vcov = {"CRV1": cluster} if cluster else "hetero"
+    peers = {
+        "pyfixest": partial(pyfixest, long, data, "d", vcov, weights=weights),
+        "statspai": partial(statspai_ols, long, data, cluster, weights=weights),
+    }
+    return Race(ours, peers, target, "pyfixest" if target > 2 else None)
 
 
-def fixed_effects(n, units, others, target=2):
-    generator = np.random.default_rng(0)
-    data = dense(n, 2).assign(
-        unit=generator.integers(0, units, n), other=generator.integers(0, others, n)
-    )
-    ours = partial(ols, "y ~ d | x0 + x1 + fe(unit) + fe(other)", data, cluster="unit")
-    peer = partial(pyfixest, "y ~ d + x0 + x1 | unit + other", data, "d", {"CRV1": "unit"})
+def at_random(n, *levels):
+    return np.random.default_rng(1).integers(0, levels, (n, len(levels))).T
 
-    def statspai():
-        import statspai as sp
 
-        fit = sp.fast.feols("y ~ d + x0 + x1 | unit + other", data, vcov="cr1", cluster="unit")
-        return fit.coef()["d"], fit.se()["d"]
+def balanced(units, periods):
+    return np.indices((units, periods)).reshape(2, -1)
 
-    peers = {"pyfixest": peer, "statspai": statspai}
+
+def careers(workers, firms, years):
+    """Worker, firm and year, when a tenth of the workers move each year."""
+    generator, (worker, year) = np.random.default_rng(1), balanced(workers, years)
+    job = np.cumsum((year == 0) | (generator.random(len(year)) < 0.1))
+    return worker, generator.integers(0, firms, job[-1] + 1)[job], year
+
+
+def fixed_effects(layout, *sizes, target=2):
+    """Errors are clustered by the first effect."""
+    effects = {f"g{j}": codes for j, codes in enumerate(layout(*sizes))}
+    data = dense(len(effects["g0"]), 2).assign(**effects)
+    formula = "y ~ d | x0 + x1 + " + " + ".join(f"fe({name})" for name in effects)
+    theirs = "y ~ d + x0 + x1 | " + " + ".join(effects)
+    peers = {
+        "pyfixest": partial(pyfixest, theirs, data, "d", {"CRV1": "g0"}),
+        "statspai": partial(statspai_ols, theirs, data, "g0"),
+    }
+    ours = partial(ols, formula, data, cluster="g0")
     return Race(ours, peers, target, "pyfixest" if target > 2 else None, rtol=1e-5)
 
 
@@ -109,31 +128,73 @@ def instruments(n, p):
         fit = IV2SLS.from_formula(f"y ~ 1 + {terms(p)} + [d ~ z1 + z2]", data).fit(debiased=True)
         return fit.params["d"], fit.std_errors["d"]
 
+    def statspai():
+        import statspai as sp
+
+        fit = sp.ivreg(f"y ~ (d ~ z1 + z2) + {terms(p)}", data, robust="hc1")
+        return fit.params["d"], fit.std_errors["d"]
+
     peers = {
+        "statspai": statspai,
         "pyfixest": partial(pyfixest, f"y ~ {terms(p)} | d ~ z1 + z2", data, "d"),
         "linearmodels": linearmodels,
     }
     return Race(partial(ols, f"y ~ d | {terms(p)} | z1 + z2", data), peers)
 
 
-def post_lasso(n, p, target=2):
-    import hdmpy
+def other_estimator(name, n, p):
+    from linearmodels.iv import IVGMM, IVLIML
+
+    data, model = dense(n, p), {"liml": IVLIML, "gmm": IVGMM}[name]
+    formula = f"y ~ 1 + {terms(p)} + [d ~ z1 + z2]"
+
+    def statspai():
+        import statspai as sp
+
+        return sp.liml(
+            data=data, y="y", x_endog=["d"], x_exog=names(p), z=["z1", "z2"], robust="hc1"
+        ).params["d"]
+
+    peers = {"linearmodels": lambda: model.from_formula(formula, data).fit().params["d"]}
+    return Race(
+        lambda: ols(f"y ~ d | {terms(p)} | z1 + z2", data, estimator=name)[0],
+        peers | ({"statspai": statspai} if name == "liml" else {}),
+    )
+
+
+def post_lasso_iv(n, p):
+    import statspai as sp
 
     data = dense(n, p)
+    return Race(
+        lambda: answer(el.post_lasso(f"y ~ d | {terms(p)} | z1 + z2", data))[0],
+        {
+            "statspai": lambda: (
+                sp.rlasso_iv("y", "d", ["z1", "z2"], names(p), data, select_Z=False).coef
+            )
+        },
+    )
+
+
+def post_lasso(n, p, target=2, double=False):
+    import hdmpy
+
+    data, method = dense(n, p), "double selection" if double else "partialling out"
 
     def theirs():
         x, y, d = data[names(p)].to_numpy(), data[["y"]].to_numpy(), data[["d"]].to_numpy()
-        fit = hdmpy.rlassoEffect(x, y, d, method="partialling out")
+        fit = hdmpy.rlassoEffect(x, y, d, method=method)
         return fit["alpha"]
 
     def statspai():
         import statspai as sp
 
-        fit = sp.rlasso_effect(names(p), "y", "d", data=data)
+        fit = sp.rlasso_effect(names(p), "y", "d", method, data=data)
         return fit.alpha
 
     def ours():
-        return answer(el.post_lasso(f"y ~ d | {terms(p)}", data))[0]
+        selection = "double" if double else "partial_out"
+        return answer(el.post_lasso(f"y ~ d | {terms(p)}", data, selection=selection))[0]
 
     # Each has its own formula for the error, so only the estimates are compared.
     peers = {"hdmpy": theirs, "statspai": statspai}
@@ -172,13 +233,24 @@ RACES = {
         continuous, 300_000, 25, weights="w", cluster="firm"
     ),
     "Two-way effects (100,000 x 20), clustered, 2 million rows": partial(
-        fixed_effects, 2_000_000, 100_000, 20, 3
+        fixed_effects, at_random, 2_000_000, 100_000, 20, target=3
     ),
     "Two-way effects (80,000 x 9,000), clustered, 800,000 rows": partial(
-        fixed_effects, 800_000, 80_000, 9000
+        fixed_effects, at_random, 800_000, 80_000, 9000
     ),
+    "Worker, firm and year effects, clustered, 840,000 rows": partial(
+        fixed_effects, careers, 70_000, 4000, 12
+    ),
+    "Two-way effects, balanced 40,000 x 30, clustered": partial(
+        fixed_effects, balanced, 40_000, 30
+    ),
+    "Two-way effects, balanced 500 x 12, clustered": partial(fixed_effects, balanced, 500, 12),
     "2SLS, 3,000 x 15": partial(instruments, 3000, 15),
     "2SLS, 100,000 x 20": partial(instruments, 100_000, 20),
+    "LIML, 40,000 x 30": partial(other_estimator, "liml", 40_000, 30),
+    "GMM, 40,000 x 30": partial(other_estimator, "gmm", 40_000, 30),
+    "Post-Lasso IV, 5,000 x 150": partial(post_lasso_iv, 5000, 150),
+    "Double selection, 900 x 80": partial(post_lasso, 900, 80, double=True),
     "Post-Lasso, 20,000 x 200": partial(post_lasso, 20_000, 200, 10),
     "Post-Lasso, 300 x 1,500": partial(post_lasso, 300, 1500),
     "New process to first table": partial(start_up, command=False),

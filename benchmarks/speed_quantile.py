@@ -15,10 +15,12 @@ from .harness import Race
 def median_regression(outcome, terms, data, **race):
     import pyfixest
     import statsmodels.formula.api as smf
+    import statspai
 
     formula, first = f"{outcome} ~ {' + '.join(terms)}", terms[0]
     peers = {
         "statsmodels": lambda: smf.quantreg(formula, data).fit(0.5).params[first],
+        "statspai": lambda: statspai.qreg(data, formula).params[first],
         "pyfixest": lambda: pyfixest.quantreg(formula, data, vcov="nid").coef()[first],
     }
     return Race(lambda: el.quantile_regression(formula, data).coef[first], peers, rtol=1e-3, **race)
