@@ -25,6 +25,8 @@ from .report.numbers import cell, number, pvalue
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+TIDY = ("estimate", "std_error", "statistic", "pvalue", "ci_low", "ci_high")
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Estimates:
@@ -92,10 +94,11 @@ class Estimates:
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """One row for each coefficient."""
+        return pd.DataFrame(self._rows(level), self._index.rename("term"), list(TIDY))
+
+    def _rows(self, level: float = 0.95) -> Array:
         pvalues = joint.t_pvalue(self._t, self.df)
-        columns = [self.estimates, self._se, self._t, pvalues, *self._ends(level)]
-        names = ["estimate", "std_error", "statistic", "pvalue", "ci_low", "ci_high"]
-        return pd.DataFrame(np.transpose(columns), self._index.rename("term"), names)
+        return np.transpose([self.estimates, self._se, self._t, pvalues, *self._ends(level)])
 
     def test(self, hypothesis: str | Sequence[str]) -> "WaldTest":
         """Test linear restrictions, such as "a + b = 0" or "a = b = 0"."""

@@ -258,5 +258,5 @@ def test_one_treated_cluster_gets_a_warning():
         for treated in (1, 15)
     )
 
-    assert "rests on about 1 cluster," in one.warnings[0]
+    assert "rests on about 1.1 clusters," in one.warnings[0]
     assert not half.warnings

@@ -135,6 +135,10 @@ class CrossFitter:
         # With no controls, every learner is the mean.
         return learners if self.features.names else [QuickLinear("mean")]
 
+    def training(self, targets: Array, among: Array | None, smooth: bool) -> Training:
+        matrix = self.features.smooth_matrix if smooth else self.features.matrix
+        return Training(matrix, targets, self.split, self.weights, among, self.clusters)
+
     @cached_property
     def _held_out(self) -> dict[int, Array]:
         """A mask of the rows in each fold that has any."""
@@ -227,11 +231,8 @@ class _Trainings:
         fitter, among = self.fitter, self.nuisances[at].among
         sharing = [j for j, nuisance in enumerate(self.nuisances) if nuisance.among is among]
         if (key := (sharing[0], smooth)) not in self.built:
-            matrix = fitter.features.smooth_matrix if smooth else fitter.features.matrix
             targets = side_by_side(*(self.nuisances[j].target for j in sharing))
-            self.built[key] = Training(
-                matrix, targets, fitter.split, fitter.weights, among, fitter.clusters
-            )
+            self.built[key] = fitter.training(targets, among, smooth)
         return self.built[key], sharing.index(at)
 
 

@@ -6,7 +6,7 @@ from math import ceil, sqrt
 
 import numpy as np
 
-from ..errors import DataError, FormulaError
+from ..errors import DataError, FormulaError, check_count
 from ..numerics.partitioned import by_row, partition_number
 from ..numerics.rows import Array, Groups, take_rows
 
@@ -46,6 +46,16 @@ class Split:
     def cell_among(self, among: Array | None) -> Array:
         """Each row's cell, with the rows outside a mask in one more cell, which trains nothing."""
         return self.cell if among is None else np.where(among, self.cell, self.n_cells)
+
+
+def fold_columns(folds: int | str | Sequence[str], repeats: bool = True) -> dict[str, str]:
+    """The columns that `folds` names, one for each repeat, as options for `build_design`."""
+    if isinstance(folds, list | tuple) and not repeats:
+        raise FormulaError("folds is a number, or the name of one column of fold labels.")
+    if isinstance(folds, str) or (isinstance(folds, list | tuple) and folds):
+        return {f"folds {j}": v for j, v in enumerate([folds] if isinstance(folds, str) else folds)}
+    check_count("folds", folds, 2)
+    return {}
 
 
 def inner_folds(cells: Array) -> Iterator[tuple[Array, Array]]:

@@ -38,7 +38,7 @@ def compare(y: Array, adoption: Array, start: int, not_yet: bool, from_mean: boo
 def difference_in_means(cells: Comparison) -> Array:
     """The doubly robust signal without controls, when both of its nuisances are constants."""
     signal = np.empty(cells.change.shape)
-    for t in row_blocks(*signal.shape):
+    for t in row_blocks(len(signal), cells.change.shape[1]):
         treated, untreated = cells.treated[t], cells.untreated[t].astype(float)
         count = np.maximum(untreated.sum(axis=1, keepdims=True), 1)
         mean = np.einsum("ti,ti->t", untreated, cells.change[t])[:, None] / count

@@ -55,7 +55,10 @@ def liml(
 
     weights = controls.weights
     y, d, z = _columns(score, weights)
-    kappa = IVLIML(y, None, d, z).fit(cov_type="unadjusted").kappa
+    # Kappa depends on second moments alone, so a few rows with the same moments stand in for all.
+    few = Matrix(side_by_side(y, d, z)).triangle()
+    few_y, few_d, few_z = np.split(np.vstack([few, -few]), [1, 1 + d.shape[1]], axis=1)
+    kappa = IVLIML(few_y, None, few_d, few_z).fit(cov_type="unadjusted").kappa
     kappa -= fuller / (len(y) - score.partialled - z.shape[1])
     treatments = score.d
     noise = LeastSquares(Matrix(score.z), treatments, weights).residuals
@@ -67,32 +70,36 @@ def liml(
     return solution, mse * np.linalg.inv(crossprod(instruments, treatments, weights))
 
 
-def _two_step(score: Score, weights: Array | None, variance: Variance) -> Any:
-    from linearmodels.iv import IVGMM
+def _two_step(
+    score: Score, weights: Array | None, variance: Variance
+) -> tuple[Solution, Array, Array, Array]:
+    """The GMM solution, the 2SLS residual, and the instruments with their weighting matrix."""
+    from linearmodels.iv import gmm as moments
 
     if len(variance.clusters) > 1:
         raise FormulaError("GMM's weighting allows one-way clustering only. Use 2SLS or LIML.")
-    y, d, z = _columns(score, weights)
-    options: dict[str, Any] = {"weight_type": "unadjusted" if variance.kind == "iid" else "robust"}
+    _, d, z = _columns(score, weights)
+    kind: Any = moments.HeteroskedasticWeightMatrix()
+    if variance.kind == "iid":
+        kind = moments.HomoskedasticWeightMatrix()
     for groups in variance.clusters.values():
         if groups.count <= z.shape[1]:
             raise FormulaError("GMM needs more clusters than instruments. Use 2SLS or LIML.")
-        options = {"weight_type": "clustered", "clusters": groups.codes}
-    return IVGMM(y, None, d, z, **options).fit(cov_type="unadjusted")
+        kind = moments.OneWayClusteredWeightMatrix(groups.codes)
+    first = solve(score, weights).residual
+    errors = weighted(first[:, None], None if weights is None else np.sqrt(weights))
+    weighting = np.linalg.inv(len(z) * kind.weight_matrix(d, z, errors))
+    z, moved = _unweighted(z, weights), z.T @ d
+    return solve(replace(score, instruments=z @ (weighting @ moved)), weights), first, z, weighting
 
 
 def gmm(score: Score, controls: LeastSquares, variance: Variance) -> tuple[Solution, Array]:
     """Two-step GMM combines the instruments by the inverse of their moments' covariance."""
     weights = controls.weights
-    _, d, z = _columns(score, weights)
-    weighting = np.asarray(_two_step(score, weights, variance).weight_matrix) / len(z)
-    z, moved = _unweighted(z, weights), z.T @ d
-    solution = solve(replace(score, instruments=z @ weighting @ moved), weights)
+    solution, first, z, weighting = _two_step(score, weights, variance)
     if variance.kind != "iid":
         # GMM also moves the controls' coefficients off least squares, which the residual must show.
-        first = solve(score, weights).residual
-        unit = sums_of_squares(score.outcome, weights) / len(z)
-        pull = z @ (weighting @ crossprod(z, solution.residual, weights)) / unit
+        pull = z @ (weighting @ crossprod(z, solution.residual, weights))
         pull *= weighted(first, weights)
         for groups in variance.clusters.values():
             pull = group_sums(pull, groups.codes, groups.count)[groups.codes]
@@ -118,7 +125,9 @@ def sargan(score: Score, weights: Array | None) -> float:
 
 
 def hansen_j(score: Score, weights: Array | None, variance: Variance) -> float:
-    return _two_step(score, weights, variance).j_stat.stat
+    solution, _, z, weighting = _two_step(score, weights, variance)
+    moments = crossprod(z, solution.residual, weights)
+    return float(moments @ weighting @ moments)
 
 
 def wu_hausman(score: Score, weights: Array | None, variance: Variance) -> tuple[float, int, float]:

@@ -107,6 +107,10 @@ class LinearLearner:
     def fit(self, data: Training, target: int, cells: Array, probability: bool) -> Array:
         raise NotImplementedError
 
+    def lasso_path(self, data: Training, target: int, cells: Array) -> "Tuned | None":
+        """For a picture of the coefficients as the penalty falls."""
+        return None
+
 
 class Unpenalised(LinearLearner):
     def fit(self, data: Training, target: int, cells: Array, probability: bool) -> Array:
@@ -151,6 +155,9 @@ class Plugin(LinearLearner):
         )
         return lasso.fit_logistic(target) if probability else lasso.fit(target)
 
+    def lasso_path(self, data: Training, target: int, cells: Array) -> "Tuned":
+        return Path(data.standardised(cells), target, 1.0, 0.0), None
+
 
 class Path:
     """One target's penalised fits on one sample. Each step of `depth` halves the penalty."""
@@ -186,13 +193,16 @@ class Path:
         return self.moments.matrix_coef(self.standard_coef(depth), self.target)
 
 
+Tuned = tuple[Path, float | None]  # with the depth that cross-validation chose, if it did
+
+
 @dataclass(frozen=True)
 class CrossValidated(LinearLearner):
     lasso: float = 1.0
     ridge: float = 0.0
 
     def fit(self, data: Training, target: int, cells: Array, probability: bool) -> Array:
-        path, depth = self.path(data, target, cells), self.tune(data, target, cells)
+        path, depth = self._tuned(data, target, cells)
         if not probability:
             return path.coef(depth)
         # The logit's gradient is the linear model's, X'(y - p), so the tuned penalty carries over.
@@ -200,6 +210,14 @@ class CrossValidated(LinearLearner):
         share = moments.target_mean[target]
         y, weights = data.targets[:, target], data.row_weights(cells)
         return logistic(data.matrix, y, weights, lasso, ridge * share * (1 - share), moments.scale)
+
+    def lasso_path(self, data: Training, target: int, cells: Array) -> Tuned | None:
+        return self._tuned(data, target, cells) if self.lasso else None
+
+    def _tuned(self, data: Training, target: int, cells: Array) -> tuple[Path, float]:
+        key = "depth", self, target, cells.tobytes()
+        depth = data.remember(key, lambda: self.tune(data, target, cells))
+        return self.path(data, target, cells), depth
 
     def path(self, data: Training, target: int, cells: Array) -> Path:
         return data.remember(

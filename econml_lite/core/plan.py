@@ -12,20 +12,12 @@ from . import learners, scores
 from .cross_fitting import CrossFitter
 from .features import Features
 from .final_stage import solve
-from .folds import Split, binary_strata, given_split, random_split
+from .folds import Split, binary_strata, fold_columns, given_split, random_split
 from .partial_out import Targets, absorb_effects, check_identified
 from .repeats import Recorder, Repeat, default_repeats, run_score
 from .workers import Workers
 
 SMALL_GROUPS = 50  # with this many levels, a fixed effect's groups stay whole in the folds
-
-
-def fold_columns(folds: int | str | Sequence[str]) -> dict[str, str]:
-    """The columns that `folds` names, one for each repeat, as options for `build_design`."""
-    if isinstance(folds, str) or (isinstance(folds, list | tuple) and folds):
-        return {f"folds {j}": v for j, v in enumerate([folds] if isinstance(folds, str) else folds)}
-    check_count("folds", folds, 2)
-    return {}
 
 
 def make_splits(

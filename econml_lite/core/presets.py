@@ -149,7 +149,8 @@ class Forest:
 
     def predict(self, x: Array) -> Array:
         x = np.ascontiguousarray(x, np.float32)
-        return sum(tree.predict(x, check_input=False) for tree in self.trees) / len(self.trees)
+        each = (tree.predict(x, check_input=False) for tree in self.trees)
+        return sum(each, np.zeros(len(x))) / len(self.trees)
 
 
 def forest(data: Examples) -> Forest:

@@ -11,7 +11,7 @@ from ..numerics.rows import Array, extremes, side_by_side
 from .cross_fitting import CrossFitter, Learned, Nuisance, row_learner
 from .features import Features, SmoothBasis
 from .learners import Learner, distinct_names
-from .linear_learners import LinearLearner, Training
+from .linear_learners import LinearLearner, Tuned
 from .presets import Examples, Preset
 
 
@@ -20,6 +20,7 @@ class LinearRule:
     coef: Array  # the intercept, then the columns in their own units
     logit: bool
     basis: SmoothBasis | None
+    path: Tuned | None
 
     def predict(self, features: Features) -> Array:
         matrix = features.smooth(self.basis) if self.basis else features.matrix
@@ -67,22 +68,15 @@ def fit_rule(fitter: CrossFitter, nuisance: Nuisance) -> tuple[StackedRule, Lear
     return StackedRule(members, shares, nuisance.probability, extremes(nuisance.target)), learned
 
 
-def whole_sample(
-    fitter: CrossFitter, nuisance: Nuisance, smooth: bool = False
-) -> tuple[Training, Array]:
-    matrix = fitter.features.smooth_matrix if smooth else fitter.features.matrix
-    data = Training(
-        matrix, nuisance.target[:, None], fitter.split, fitter.weights, None, fitter.clusters
-    )
-    return data, np.ones(fitter.split.n_cells, dtype=bool)
-
-
 def fit_member(fitter: CrossFitter, learner: Learner, nuisance: Nuisance) -> LinearRule | RowRule:
     if isinstance(learner, LinearLearner):
-        data, cells = whole_sample(fitter, nuisance, learner.smooth)
+        data = fitter.training(nuisance.target[:, None], None, learner.smooth)
+        cells = np.ones(fitter.split.n_cells, dtype=bool)
         logit = nuisance.probability and bool(fitter.features.names)
         coef = data.matrix.unshift(learner.fit(data, 0, cells, logit))
-        return LinearRule(coef, logit, fitter.features.smooth_basis if learner.smooth else None)
+        basis = fitter.features.smooth_basis if learner.smooth else None
+        path = None if logit or basis else learner.lasso_path(data, 0, cells)
+        return LinearRule(coef, logit, basis, path)
     fit, x = row_learner(learner, fitter.features)
     examples = Examples(
         x,

@@ -77,7 +77,7 @@ class Modifiers:
 
     @property
     def variance(self) -> Variance:
-        return Variance("cluster" if self.clusters else "HC1", self.clusters, asymptotic=True)
+        return Variance.of_scores(self.clusters)
 
     def restrict(self, score: Score) -> Score:
         """One of the fit's scores, on these rows."""

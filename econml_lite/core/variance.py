@@ -1,6 +1,6 @@
 """One variance for the standard error, the interval, the p-value and every F."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -46,6 +46,11 @@ class Variance:
             )
         return cls("cluster" if clusters else robust if vcov == "robust" else vcov, clusters)
 
+    @classmethod
+    def of_scores(cls, clusters: Mapping[str, Groups]) -> "Variance":
+        """The asymptotic variance of cross-fitted scores."""
+        return cls("cluster" if clusters else "HC1", clusters, asymptotic=True)
+
     @property
     def needs_leverage(self) -> bool:
         return self.kind in ("HC2", "HC3")
@@ -85,15 +90,14 @@ class Variance:
 
     def fragility(self, *solutions: Solution) -> list[str]:
         """A warning if the treatment varies in so few rows or clusters that a sandwich fails."""
+        if self.kind in ("iid", "HC3"):
+            return []
+        return self.concentration((s.stage.matrix.to_array(), s.stage.weights) for s in solutions)
+
+    def concentration(self, columns: Iterable[tuple[Array, Array | None]]) -> list[str]:
+        """That warning for any columns, each with its weights."""
         ways: list[Groups | None] = [*self.clusters.values()]
-        fewest = min(
-            (
-                effective_count(each.stage.matrix.to_array(), each.stage.weights, groups)
-                for each in (solutions if self.kind not in ("iid", "HC3") else ())
-                for groups in ways or [None]
-            ),
-            default=np.inf,
-        )
+        fewest = min(effective_count(z, w, groups) for z, w in columns for groups in ways or [None])
         noun = "clusters" if self.clusters else "rows"
         message = (
             f"The estimate rests on about {fewest:.1f} {noun}, so its standard error may be far "

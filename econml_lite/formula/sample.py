@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from ..errors import DataError, listing
-from ..numerics.rows import Array, Groups, sums_of_squares
+from ..numerics.rows import Array, Groups
 from .evaluate import Evaluator, columns_in, infinite_error, not_a_column
 from .syntax import Node
 from .table import Table
@@ -144,7 +144,4 @@ def _is_clean(value: Value) -> bool:
     if values.dtype.kind != "f":
         return not isinstance(value, Factor) or values.min(initial=0) >= 0
     flat = values.ravel(order="K")
-    with np.errstate(all="ignore"):
-        return bool(
-            sums_of_squares(flat) < 1e280
-        )  # one quick pass finds NaN, infinity and overflow
+    return bool(np.einsum("i,i", flat, flat) < 1e280)  # one pass finds NaN, infinity and overflow

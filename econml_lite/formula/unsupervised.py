@@ -14,6 +14,7 @@ import pandas as pd
 from ..errors import plural, suggestion
 from ..numerics.matrix import check_memory
 from ..numerics.rows import Array, means, side_by_side
+from ..numerics.threads import one_thread
 from .syntax import parse_expression
 from .values import Basis, Factor, Memory, Misuse, Value, flag, is_column, numbers, spell, whole
 
@@ -120,7 +121,6 @@ class Clusters(LearnedTerm):
     @classmethod
     def of(cls, scaling: Scaling, x: Array, counts: Array, k: int) -> "Clusters":
         from sklearn.cluster import KMeans
-        from threadpoolctl import threadpool_limits
 
         # Distinct rows in sorted order, so that the random starts ignore the order of the data.
         order = np.lexsort(x.T[::-1])
@@ -130,7 +130,7 @@ class Clusters(LearnedTerm):
         if len(x) < k:
             raise Misuse(f"These columns have only {plural(len(x), 'distinct row')}. Lower k.")
         few = slice(None, None, max(len(x) // ROWS_FOR_STARTS, 1))
-        with threadpool_limits(1):  # threads would add up in no fixed order
+        with one_thread():  # threads would add up in no fixed order
             best = KMeans(k, n_init=STARTS, random_state=0).fit(x[few], sample_weight=counts[few])
             model = KMeans(k, init=best.cluster_centers_, tol=1e-6).fit(x, sample_weight=counts)
         points = model.cluster_centers_[np.lexsort(model.cluster_centers_.T[::-1])]

@@ -81,7 +81,9 @@ class Factor:
     def used(self) -> Array:
         """The positions of the levels that occur."""
         present = np.zeros(len(self.levels) + 1, dtype=bool)
-        present[self.codes] = True
+        present[self.codes[::97]] = True
+        if not present[:-1].all():  # a glance is enough unless a level is rare
+            present[self.codes] = True
         return np.flatnonzero(present[:-1])
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..errors import DataError, verb
 from ..formula.design import Design, build_design
@@ -16,7 +17,7 @@ from ..results import variables_by_role
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-GRID_POINTS = 512
+GRID_POINTS, FINER = 512, 16
 
 
 @verb
@@ -50,11 +51,10 @@ def describe(formula: str, data: Any, *, weights: str | None = None) -> ReportFr
     """
     grouped = by_group(formula, data, weights)
     matrix, codes = grouped.variables.matrix(intercept=False), grouped.codes
-    mass = np.ones(len(codes)) if grouped.weights is None else grouped.weights
-    totals = np.column_stack(
-        [matrix.group_sums(mass, codes, len(grouped.labels)), np.bincount(codes, mass)]
-    )
-    totals, counts = np.vstack([totals.sum(axis=0), totals]), np.r_[len(codes), np.bincount(codes)]
+    sizes = np.bincount(codes)
+    mass = sizes if grouped.weights is None else np.bincount(codes, grouped.weights)
+    totals = np.column_stack([matrix.group_sums(grouped.weights, codes, len(sizes)), mass])
+    totals, counts = np.vstack([totals.sum(axis=0), totals]), np.r_[len(codes), sizes]
     rows = np.vstack([(totals[:, :-1] / totals[:, -1:]).T, counts])
     frame = pd.DataFrame(rows, [*grouped.variables.names, COUNTS], ["All", *grouped.labels])
     return ReportFrame.of(frame if grouped.labels != [""] else frame[["All"]], grouped.notes)
@@ -80,13 +80,15 @@ def kernel_densities(grouped: Grouped) -> pd.DataFrame:
     widths = [_bandwidth(values[rows], mass[rows]) for rows in members]
     if min(widths) == 0:
         raise DataError(f"{grouped.variables.names[0]} must vary within every group.")
-    grid = np.linspace(values.min() - 3 * max(widths), values.max() + 3 * max(widths), GRID_POINTS)
-    curves = {}
+    ends = values.min() - 3 * max(widths), values.max() + 3 * max(widths)
+    fine, step = np.linspace(*ends, FINER * (GRID_POINTS - 1) + 1, retstep=True)
+    grid, bins, curves = fine[::FINER], np.rint((values - ends[0]) / step).astype(int), {}
     for label, rows, width in zip(grouped.labels, members, widths, strict=True):
-        shares, edges = np.histogram(values[rows], 16 * GRID_POINTS, weights=mass[rows])
-        distance = (grid[:, None] - (edges[1:] + edges[:-1]) / 2) / width
-        kernel = np.exp(-np.minimum(distance**2 / 2, 700)) / (width * np.sqrt(2 * np.pi))
-        curves[label] = kernel @ shares / shares.sum()
+        shares = np.bincount(bins[rows], mass[rows], len(fine))
+        distance = np.arange(1 - len(fine), len(fine)) * step / width
+        kernel = np.exp(-np.minimum(distance**2 / 2, 300)) / (width * np.sqrt(2 * np.pi))
+        centred = sliding_window_view(kernel, len(fine))[::-FINER]  # on each point of the grid
+        curves[label] = np.vecdot(centred, shares) / shares.sum()
     return pd.DataFrame(curves, pd.Index(grid, name=grouped.variables.names[0]))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.folds import fold_columns
 from ..core.group_time import Comparison, compare, difference_in_means
 from ..core.panel import Panel, adoption_dates, build_panel
 from ..core.variance import Variance
@@ -68,10 +69,9 @@ def did(
     [4.0]
     """
     check_count("seed", seed, 0)
-    if not isinstance(folds, str):
-        check_count("folds", folds, 2)
-    labels = {"folds 0": folds} if isinstance(folds, str) else {}
-    panel = build_panel("did", formula, data, unit, time, cluster, labels)
+    panel = build_panel(
+        "did", formula, data, unit, time, cluster, fold_columns(folds, repeats=False)
+    )
     panel, adoption = adoption_dates(panel, "did")
     periods = panel.row.shape[1]
     starts = np.flatnonzero(np.bincount(adoption)[:periods]).tolist()

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..core import scores
+from ..core.folds import fold_columns
 from ..core.learners import works_from_sums
 from ..core.partial_out import require_intercept, require_treatment
-from ..core.plan import Plan, fold_columns, make_splits
+from ..core.plan import Plan, make_splits
 from ..errors import DataError, FormulaError, check_choice, listing, verb
 from ..formula.design import Design, build_design
 from ..formula.values import spell

@@ -41,9 +41,7 @@ class DMLFit(Fit):
     @classmethod
     def of(cls, plan: Plan) -> "DMLFit":
         design, (repeats, notes) = plan.design, plan.run()
-        variance = Variance(
-            "cluster" if design.clusters else "HC1", design.clusters, asymptotic=True
-        )
+        variance = Variance.of_scores(design.clusters)
         coefs = [repeat.coef for repeat in repeats]
         estimates, covariance = median_rule(
             coefs, [variance.covariance(*r.solutions) for r in repeats]

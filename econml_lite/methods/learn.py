@@ -10,10 +10,10 @@ import pandas as pd
 from ..core import learners
 from ..core.cross_fitting import CrossFitter, Nuisance
 from ..core.features import Features
-from ..core.linear_learners import CrossValidated, Path, Plugin
+from ..core.folds import fold_columns
 from ..core.partial_out import require_intercept
-from ..core.plan import fold_columns, make_splits
-from ..core.rules import LinearRule, RowRule, StackedRule, fit_rule, whole_sample
+from ..core.plan import make_splits
+from ..core.rules import LinearRule, RowRule, StackedRule, fit_rule
 from ..core.workers import Workers
 from ..errors import DataError, FormulaError, listing, verb
 from ..formula.design import INTERCEPT, Design, build_design
@@ -49,7 +49,6 @@ class Rule(Printed):
     rule: StackedRule
     out_of_fold: pd.Series
     observed: Array
-    path: tuple[Path, float | None] | None  # a Lasso's, with the depth that tuning chose
 
     def predict(self, new: Any) -> pd.Series:
         """The predicted outcome for new rows; for a 0/1 outcome, its probability."""
@@ -110,8 +109,8 @@ class Rule(Printed):
 
         if self._tree is not None:
             return diagrams.tree(self._branch(0, DRAWN_DEPTH), f"Predicted {self.outcome}", ax)
-        if self.path:
-            path, chosen = self.path
+        if isinstance(self._only, LinearRule) and self._only.path:
+            path, chosen = self._only.path
             depths = np.linspace(0, max(7, (chosen or 0) + 1), 60)
             coefs = np.array([path.standard_coef(depth)[1:] for depth in depths])
             coefs /= np.sqrt(path.moments.target_squares[0])
@@ -140,10 +139,13 @@ def prediction_design(
     formula: str, data: Any, folds: int | str, within: Array | None = None, **options: Any
 ) -> tuple[Design, Features, Nuisance]:
     """Treatments and controls are all predictors here, and fe(g) is an ordinary factor."""
-    if isinstance(folds, list | tuple):
-        raise FormulaError("folds is a number, or the name of one column of fold labels.")
     design = build_design(
-        formula, data, labels=fold_columns(folds), absorb=False, within=within, **options
+        formula,
+        data,
+        labels=fold_columns(folds, repeats=False),
+        absorb=False,
+        within=within,
+        **options,
     )
     require_intercept(design, "A learner")
     if len(design.z):
@@ -208,20 +210,4 @@ def learn(
         rule=rule,
         out_of_fold=pd.Series(learned.predictions, design.index, name="prediction"),
         observed=design.y.copy(),
-        path=_lasso_path(fitter, nuisance, chosen),
     )
-
-
-def _lasso_path(
-    fitter: CrossFitter, nuisance: Nuisance, chosen: Sequence[learners.Learner]
-) -> tuple[Path, float | None] | None:
-    learner = chosen[0]
-    if len(chosen) > 1 or nuisance.probability or not fitter.features.names:
-        return None
-    if isinstance(learner, CrossValidated) and learner.lasso and not learner.smooth:
-        data, cells = whole_sample(fitter, nuisance)
-        return learner.path(data, 0, cells), learner.tune(data, 0, cells)
-    if isinstance(learner, Plugin):
-        data, cells = whole_sample(fitter, nuisance)
-        return Path(data.standardised(cells), 0, 1.0, 0.0), None
-    return None

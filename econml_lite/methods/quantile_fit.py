@@ -10,8 +10,8 @@ import pandas as pd
 
 from ..core.partial_out import dropped_note
 from ..core.quantile_estimators import QuantileEstimate, joint_covariance
-from ..core.variance import FEWEST_UNITS, Variance, effective_count
-from ..errors import listing, plural
+from ..core.variance import Variance
+from ..errors import listing
 from ..formula.design import INTERCEPT, Design
 from ..numerics.matrix import Matrix
 from ..numerics.quantile import check_loss
@@ -127,12 +127,7 @@ def _heaped(estimate: QuantileEstimate) -> list[str]:
 def _few_clusters(estimate: QuantileEstimate, variance: Variance) -> list[str]:
     if estimate.directions is None or not variance.clusters:
         return []
-    fewest = min(effective_count(estimate.directions, None, g) for g in variance.clusters.values())
-    message = (
-        f"The estimate rests on about {plural(round(fewest), 'cluster')}, so its standard error "
-        "may be far too small."
-    )
-    return [message] * (fewest < FEWEST_UNITS)
+    return variance.concentration([(estimate.directions, None)])
 
 
 def _thin_tail(estimate: QuantileEstimate) -> list[str]:

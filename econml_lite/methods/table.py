@@ -12,7 +12,7 @@ from ..formula.design import INTERCEPT
 from ..report.comparison import Column, side_by_side
 from ..report.grid import Grid
 from ..report.labels import checked_labels, labelled
-from ..results import Fit
+from ..results import TIDY, Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -93,7 +93,7 @@ def table(
     spellings: dict[frozenset[str], str] = {}
     titled = _titled(fits, titles)
     columns = [_column(title, fit, spellings) for title, fit in titled]
-    terms = list(dict.fromkeys(term for column in columns for term in column.tidy.index))
+    terms = list(dict.fromkeys(term for column in columns for term in column.tidy))
     terms.sort(key=lambda term: term == INTERCEPT)
     facts = list(dict.fromkeys(name for column in columns for name in column.facts))
     if rows is None:
@@ -162,12 +162,12 @@ def _titled(
 
 def _column(title: str, fit: Fit, spellings: dict[frozenset[str], str]) -> Column:
     """`spellings` lets d:x in one fit share a row with x:d in another."""
-    tidy = fit.tidy()
-    shared = [spellings.get(frozenset(name.split(":")), name) for name in tidy.index]
+    shared, rows = [spellings.get(frozenset(n.split(":")), n) for n in fit.names], fit._rows()
     spellings |= {frozenset(name.split(":")): name for name in shared}
-    tidy = tidy.set_axis(shared) if len(set(shared)) == len(shared) else tidy
     if fit.weak_instruments:
-        tidy["pvalue"] = float("nan")
+        rows[:, TIDY.index("pvalue")] = float("nan")
+    names = shared if len(set(shared)) == len(shared) else fit.names
+    tidy = dict(zip(names, rows.tolist(), strict=True))
     roles = {role: listing(names) for role, names in fit.roles.items() if names}
     facts = {**roles, "Outcome": fit.outcome, "Method": fit.method, **fit.statistics()}
     return Column(title, tidy, facts, [_WEAK] * fit.weak_instruments + list(fit.warnings))
@@ -182,7 +182,7 @@ def _chosen(
 
 
 def _matching(option: str, patterns: str | Sequence[str], names: list[str]) -> list[str]:
-    found = []
+    found: list[str] = []
     bare = [re.sub(r"\[.*?\](?=:|$)", "", name) for name in names]  # educ[cg]:d is also educ:d
     for pattern in map(str, patterns if isinstance(patterns, list | tuple) else [patterns]):
         wild = re.compile(

@@ -95,7 +95,7 @@ def two_way_effects(mass: Array, unit_sums: Array, period_sums: Array) -> tuple[
     `mass` is the weight in each unit (row) and period (column). The sums have a column for each
     variable. A unit or period with no weight gets an effect of zero.
     """
-    blocks = list(row_blocks(*mass.shape, least=1024))
+    blocks = list(row_blocks(len(mass), mass.shape[1], least=1024))
     unit_mass = mass.sum(axis=1, keepdims=True, dtype=float)
     unit_mass[unit_mass == 0] = 1
     gram, cross = np.zeros((mass.shape[1],) * 2), period_sums.copy()

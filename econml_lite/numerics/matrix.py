@@ -27,6 +27,7 @@ from .rows import (
 
 BLOCK_CELLS = 2**20  # a block of this many numbers stays in the processor's cache
 KEPT_CELLS = 2**24  # rows up to this size are built once and kept
+FEW_GROUPS = 8  # up to here, a product with their dummies is the fastest way to sum by group
 MAX_BYTES = 8 * 2**30
 
 
@@ -178,9 +179,12 @@ class Matrix:
             return (members @ self.rows[:]).reshape(count, self.n_columns)
         totals = np.zeros((count, self.n_columns))
         for rows, block in self._blocks(least=4 * count):
-            totals += group_sums(
-                weighted(block, None if values is None else values[rows]), codes[rows], count
-            )
+            own = None if values is None else values[rows]
+            if count <= min(self.n_columns, FEW_GROUPS):
+                members = 1.0 * (codes[rows] == np.arange(count)[:, None])
+                totals += crossprod(members.T, block, own)
+            else:
+                totals += group_sums(weighted(block, own), codes[rows], count)
         return totals
 
     def take(self, rows: Array) -> "Matrix":

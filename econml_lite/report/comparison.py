@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import pandas as pd
-
 from ..errors import FormulaError, listing
 from .grid import Grid
 from .labels import labelled
@@ -16,7 +14,7 @@ STARS = {"***": 0.01, "**": 0.05, "*": 0.1}
 @dataclass(frozen=True, eq=False)
 class Column:
     title: str
-    tidy: pd.DataFrame
+    tidy: Mapping[str, Sequence[float]]  # each term's row of `Fit.tidy()`
     facts: Mapping[str, object]
     warnings: Sequence[str]
 
@@ -55,16 +53,20 @@ def side_by_side(
 
 
 def _entry(
-    tidy: pd.DataFrame, names: list[str], digits: int | None, intervals: bool, stars: bool
+    tidy: Mapping[str, Sequence[float]],
+    names: list[str],
+    digits: int | None,
+    intervals: bool,
+    stars: bool,
 ) -> tuple[str, str]:
-    found = tidy[tidy.index.isin(names)]
+    found = [name for name in names if name in tidy]
     if len(found) > 1:
-        raise FormulaError(f"{listing(list(found.index))} would share a row. Label them apart.")
-    if found.empty:
+        raise FormulaError(f"{listing(found)} would share a row. Label them apart.")
+    if not found:
         return "", ""
-    row = found.iloc[0]
-    digits = decimals(row["estimate"], row["std_error"], digits)
-    marks = next((mark for mark, size in STARS.items() if stars and row["pvalue"] < size), "")
-    error = number(row["std_error"], digits)
-    spread = interval(row["ci_low"], row["ci_high"], digits) if intervals else f"({error})"
-    return number(row["estimate"], digits) + marks, spread if error else ""
+    estimate, std_error, _, pvalue, low, high = tidy[found[0]]
+    digits = decimals(estimate, std_error, digits)
+    marks = next((mark for mark, size in STARS.items() if stars and pvalue < size), "")
+    error = number(std_error, digits)
+    spread = interval(low, high, digits) if intervals else f"({error})"
+    return number(estimate, digits) + marks, spread if error else ""

@@ -25,15 +25,18 @@ _LATEX = {
     "≥": r"$\ge$",
 }
 _LATIN_LOOKALIKES = dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧος", "ABEZHIKMNOPTXos", strict=True))
+_SPECIAL = re.compile("[" + re.escape("".join(_LATEX)) + r"]|[^\x00-\x7f]")
+_MINUS = re.compile(r"(?<![^\s}(])-(?=\d)")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 
 
 def one_line(text: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text)
+    return _CONTROL.sub(" ", text)
 
 
 def latex(text: str) -> str:
-    escaped = "".join(_LATEX.get(letter) or _greek(letter) for letter in text)
-    return re.sub(r"(?<![^\s}(])-(?=\d)", "$-$", escaped).replace("--", "-{}-")
+    escaped = _SPECIAL.sub(lambda found: _LATEX.get(found[0]) or _greek(found[0]), text)
+    return _MINUS.sub("$-$", escaped).replace("--", "-{}-")
 
 
 def _greek(letter: str) -> str:
