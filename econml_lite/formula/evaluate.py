@@ -69,8 +69,10 @@ class Evaluator:
 
     def value(self, node: Node) -> Value:
         if node.kind == "name":
+            if node.value in self.columns:
+                return self.columns[node.value]
             check_name(node, self.table)
-            return self.columns[node.value] if node.value in self.table else CONSTANTS[node.value]
+            return CONSTANTS[node.value]
         if node.kind == "number":
             return np.array(float(node.value))
         if node.kind == "string":

@@ -50,8 +50,7 @@ class Recipe:
     def of(cls, model: Model, sample: Sample) -> "Recipe":
         values = {key: value for role in ROLES for key, value in sample.roles[role].values.items()}
         layouts = {key: Layout.of(model.variables[key], value) for key, value in values.items()}
-        nodes = model.used_by(term for role in ROLES for term in model.terms[role]).values()
-        names = {name for node in nodes for name in columns_in(node, sample.table)}
+        names = {name for key in values for name in columns_in(model.variables[key], sample.table)}
         sources = {name: template(sample.table.column(name)) for name in names}
         levels = {}
         for name, keys in model.effects.items():

@@ -15,6 +15,9 @@ from .columns import conform, convert, from_arrow
 from .sources import DaskFrame, Parquet, open_source
 from .values import Factor, Value
 
+SHORT, MANY = 10_000, 12  # rows and columns, at which one copy costs less than a Series for each
+FLOAT = np.dtype(float)
+
 
 class Table:
     """A pandas or Polars frame, an Arrow table or a file, behind one way of reading columns."""
@@ -51,8 +54,8 @@ class Table:
         self.n_rows = len(data)
         self.labels: dict[str, Any] = {}
         self.repeated = set()
-        for label in labels:
-            name = unicodedata.normalize("NFC", str(label))
+        self._names_in_order = [unicodedata.normalize("NFC", str(label)) for label in labels]
+        for name, label in zip(self._names_in_order, labels, strict=True):
             if name in self.labels:
                 self.repeated.add(name)
             self.labels[name] = label
@@ -83,9 +86,15 @@ class Table:
         return name
 
     def prefetch(self, names: list[str]) -> None:
-        """A Parquet file gives up several columns faster together than one by one."""
+        """A Parquet file, or a short frame, gives up many columns faster together than singly."""
         if isinstance(self.data, Parquet):
             self.data.load([self.labels[name] for name in names])
+        elif isinstance(self.data, pd.DataFrame) and self.n_rows < SHORT and len(names) > MANY:
+            wanted = set(names) - self.repeated - self.like.keys() - self._columns.keys()
+            kinds = enumerate(zip(self._names_in_order, self.data.dtypes.tolist(), strict=True))
+            floats = {name: at for at, (name, kind) in kinds if name in wanted and kind is FLOAT}
+            block = self.data.take(list(floats.values()), axis=1).to_numpy(dtype=float)
+            self._columns.update(zip(floats, np.ascontiguousarray(block.T), strict=True))
 
     def series(self, name: str) -> pd.Series:
         if name in self.repeated:

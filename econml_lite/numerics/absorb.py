@@ -95,6 +95,9 @@ def two_way_effects(mass: Array, unit_sums: Array, period_sums: Array) -> tuple[
     `mass` is the weight in each unit (row) and period (column). The sums have a column for each
     variable. A unit or period with no weight gets an effect of zero.
     """
+    if (each := float(mass.min())) == mass.max() > 0:  # a balanced panel: two sets of means
+        period_means = period_sums / (each * len(mass))
+        return unit_sums / (each * mass.shape[1]), period_means - period_means.mean(axis=0)
     blocks = list(row_blocks(len(mass), mass.shape[1], least=1024))
     unit_mass = mass.sum(axis=1, keepdims=True, dtype=float)
     unit_mass[unit_mass == 0] = 1
