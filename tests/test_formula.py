@@ -257,3 +257,15 @@ def test_a_factor_with_very_many_levels_is_told_about_fe():
     with pytest.raises(el.DataError, match=r"50,000 levels.*fe\(person\)"):
         el.ols("y ~ d | person", data)
     assert el.ols("y ~ d | x + fe(person)", data).coef["d"] == pytest.approx(1, abs=0.02)
+
+
+def test_a_wide_frame_of_mixed_types_gives_each_name_its_own_column():
+    values = np.random.default_rng(0).integers(0, 99, (50, 30))
+    kinds = ["float64", "int8", "float64", "float32", "Float64"] * 6
+    frame = pd.DataFrame(values).add_prefix("x").astype({f"x{j}": k for j, k in enumerate(kinds)})
+    frame.insert(3, "unused", 0.5)
+    frame.insert(9, "unused", 1.5, allow_duplicates=True)
+    formula = "x0 ~ " + " + ".join(f"x{j}" for j in range(29, 0, -1))
+    np.testing.assert_array_equal(el.design(formula, frame).treatments, values[:, :0:-1])
+    with pytest.raises(el.DataError, match="more than one column named 'unused'"):
+        el.design(f"{formula} + unused", frame)

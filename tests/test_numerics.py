@@ -1,11 +1,17 @@
 """Each fast path against a slow, obvious one."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
+import within
+from scipy.linalg import lstsq
 from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 
-from econml_lite.numerics import lasso, matrix, standardised
+from econml_lite.core.joint import joint_quantile
+from econml_lite.numerics import lasso, matrix, standardised, threads
 from econml_lite.numerics.absorb import absorb, singletons
+from econml_lite.numerics.bins import binned, cut_points, round_cut_points
 from econml_lite.numerics.least_squares import LeastSquares
 from econml_lite.numerics.logistic import logistic
 from econml_lite.numerics.matrix import Matrix
@@ -42,6 +48,7 @@ def test_every_storage_form_gives_the_same_sums(form, generator, monkeypatch):
         (m.moments_by(codes, 7, v[:, None], w)[0][3], (x.T * w * inside) @ x),
         (m.moments_by(codes, 7, v[:, None], w)[1][3, :, 0], x.T @ (v * w * inside)),
         (m.group_sums(v, codes, 7)[3], x.T @ (v * inside)),
+        (m.group_sums(v, codes % 2, 2)[1], x.T @ (v * (codes % 2))),
         (m.column_squares(w, b[:, 0]), w @ (x - b[:, 0]) ** 2),
         (m.row_squares(), (x**2).sum(axis=1)),
         (m.triangle(w).T @ m.triangle(w), (x.T * w) @ x),
@@ -127,15 +134,94 @@ def test_the_logit_survives_separation(generator):
     np.testing.assert_array_equal(m.matvec(logistic(m, 1.0 * (x[:, 0] > 0))) > 0, x[:, 0] > 0)
 
 
-@pytest.mark.parametrize("counts", [(30,), (40, 6), (6, 40), (700, 650), (20, 8, 5)])
-def test_absorption_equals_regression_on_dummies(generator, counts):
+def at_random(*counts):
+    return lambda generator, n: [generator.integers(0, count, n) for count in counts]
+
+
+def balanced(generator, n):
+    return [np.arange(n) // 50, np.arange(n) % 25]
+
+
+def islands(generator, n):
+    """Two economies that share no worker or firm, and firms that no one ever leaves."""
+    worker = generator.integers(0, 900, n)
+    firm = np.where(worker < 100, worker // 4, generator.integers(25, 400, n) * 2 + worker % 2)
+    return [worker, firm]
+
+
+def chain(generator, n):
+    worker = np.arange(n) // 3
+    return [worker, worker + generator.integers(0, 2, n)]
+
+
+LAYOUTS = {
+    "one": at_random(30),
+    "short": at_random(40, 6),
+    "short first": at_random(6, 40),
+    "cells beyond a byte": at_random(2, 3),
+    "many": at_random(700, 650),
+    "three": at_random(20, 8, 5),
+    "four": at_random(5, 300, 40, 2),
+    "twice the same": lambda generator, n: at_random(800)(generator, n) * 2,
+    "balanced": balanced,
+    "islands": islands,
+    "chain": chain,
+}
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_absorption_equals_regression_on_dummies(generator, layout, weighted, monkeypatch):
+    monkeypatch.setattr(threads, "LONG", 0)
     n = 2500
-    effects = [Groups.of(generator.integers(0, count, n)) for count in counts]
-    values, w = 1e3 + generator.normal(size=(n, 2)), generator.uniform(0.5, 2, n)
+    effects = [Groups.of(codes) for codes in LAYOUTS[layout](generator, n)]
+    noise, w = generator.normal(size=(n, 2)), generator.uniform(0.5, 2, n) if weighted else None
     dummies = np.hstack([np.eye(groups.count)[groups.codes] for groups in effects])
-    root = np.sqrt(w)[:, None]
-    expected = values - dummies @ np.linalg.lstsq(dummies * root, values * root)[0]
-    np.testing.assert_allclose(absorb([values], effects, w).left, expected, atol=1e-7)
+    root = np.sqrt(w)[:, None] if weighted else 1
+    slopes = lstsq(dummies * root, noise * root, cond=1e-10, lapack_driver="gelsy")[0]
+    explained = dummies @ generator.normal(size=dummies.shape[1])
+    values = np.c_[1e3 + noise[:, 0], 1e-8 * noise[:, 1], explained]
+    found = absorb([values], effects, w)
+
+    np.testing.assert_allclose(found.left[:, :2] * [1, 1e8], noise - dummies @ slopes, atol=1e-7)
+    assert not found.left[:, 2].any()
+    np.testing.assert_allclose(dummies @ np.vstack(found.levels) + found.left, values, atol=1e-7)
+
+
+@pytest.mark.parametrize(("layout", "poorly_linked"), [("many", False), ("chain", True)])
+def test_only_poorly_linked_effects_go_to_within(generator, layout, poorly_linked, monkeypatch):
+    spy = Mock(wraps=within.solve_batch)
+    monkeypatch.setattr(within, "solve_batch", spy)
+    effects = [Groups.of(codes) for codes in LAYOUTS[layout](generator, 9000)]
+    absorb([generator.normal(size=9000)], effects)
+    assert spy.called == poorly_linked
+
+
+@pytest.mark.parametrize(("k", "rho", "df"), [(2, 0, np.inf), (6, 0.8, 9), (40, 0.3, np.inf)])
+@pytest.mark.parametrize("level", [0.8, 0.95, 0.99])
+def test_the_joint_critical_value_covers_plain_draws(generator, k, rho, df, level):
+    covariance, n = (1 - rho) * np.eye(k) + rho, 100_000
+    largest = np.abs(generator.multivariate_normal(np.zeros(k), covariance, n)).max(axis=1)
+    if np.isfinite(df):
+        largest /= np.sqrt(generator.chisquare(df, n) / df)
+    units = 10.0 ** generator.integers(-8, 8, k)
+    critical = joint_quantile(covariance * np.outer(units, units), level, df)
+    # Three standard errors of 10,000 draws, which is the precision that the manual states.
+    assert (largest < critical).mean() == pytest.approx(level, abs=0.03 * (level - level**2) ** 0.5)
+
+
+@pytest.mark.parametrize("bins", [2, 32, 250, 400])
+def test_binning_counts_the_cuts_below_each_value(generator, bins):
+    values = np.c_[generator.normal(size=3000), generator.integers(0, 9, 3000), np.ones(3000)]
+    cuts = [cut_points(column, bins) for column in values.T]
+    expected = [
+        (column[:, None] > own).sum(axis=1) for column, own in zip(values.T, cuts, strict=True)
+    ]
+    np.testing.assert_array_equal(binned(values, cuts).T, expected)
+    np.testing.assert_array_equal(
+        binned(values, [round_cut_points(c, bins) for c in values.T]).T, expected
+    )
+    assert len(cuts[0]) == bins - 1
 
 
 def test_singletons_are_removed_until_none_is_left():
