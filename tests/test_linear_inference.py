@@ -77,6 +77,26 @@ def test_weighted_clustered_iv_matches_linearmodels(data, estimator):
     )
 
 
+@pytest.mark.parametrize("estimator", ["liml", "fuller"])
+@pytest.mark.parametrize("second", ["a", "I(a - d)"])
+def test_liml_when_the_instruments_span_a_mix_of_treatments(data, estimator, second):
+    """As in Card's model, where schooling plus experience is age, and age is an instrument."""
+    fit = el.ols(f"y ~ d + {second} | x | z + I(z^3) + b + a", data, estimator=estimator)
+    controlled = el.ols("y ~ d | x + a | z + I(z^3) + b", data, estimator=estimator)
+    effect = fit.coef["d"] - (second != "a") * fit.coef.iloc[1]
+    assert effect == pytest.approx(controlled.coef["d"], rel=1e-9)
+
+
+def test_very_uneven_weights_do_not_hide_an_absorbed_treatment():
+    generator = np.random.default_rng(0)
+    u, t = generator.integers(0, 1000, 6000), generator.integers(0, 750, 6000)
+    d = generator.normal(size=1000)[u] + generator.normal(size=750)[t]
+    w = np.where(generator.random(6000) < 0.5, 1e-11, 1)
+    data = pd.DataFrame({"y": generator.normal(size=6000), "d": d, "u": u, "t": t, "w": w})
+    with pytest.raises(el.DataError, match="fixed effects"):
+        el.ols("y ~ d | fe(u) + fe(t)", data, weights="w")
+
+
 @pytest.mark.parametrize("options", [{}, {"vcov": "iid"}, {"cluster": "firm"}, {"weights": "w"}])
 @pytest.mark.parametrize("instruments", ["z", "z + a", "a + b + w"])
 def test_anderson_rubin_set_is_what_the_test_accepts(data, options, instruments):

@@ -1,5 +1,7 @@
 """el.learn and el.compare_learners."""
 
+import pickle
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression
@@ -64,3 +66,9 @@ def test_learners_are_compared_on_the_same_rows_and_folds():
     rich = table.loc["y ~ d + z + poly(x, 9)*g"]
     assert list(rich.index) == ["linear", "lasso", "ensemble"]
     assert rich["R²"].idxmax() == "linear" == rich["Out-of-sample R²"].idxmin()
+
+
+def test_a_stack_does_not_keep_its_members_gram_matrices():
+    data = simulated()
+    rule = el.learn("y ~ x + C(firm) * g", data, ["lasso", "post_lasso"])
+    assert len(pickle.dumps(rule.rule)) < 8 * len(rule.columns) ** 2 / 10

@@ -182,6 +182,18 @@ def test_density_matches_scipy():
     np.testing.assert_allclose(height, gaussian_kde(y, 0.9 * len(y) ** -0.2)(grid), atol=0.004)
 
 
+@pytest.mark.parametrize("far", [1, 200])
+def test_far_values_do_not_distort_a_density(far):
+    data = simulated()
+    data.loc[: far - 1, "y"] = 9_999_999
+    data.loc[data.g == "p", "y"] *= 1e-4
+    lines = el.density("y ~ g", data).lines
+    for line, (_, y) in zip(lines, data.groupby("g").y, strict=True):
+        grid, height = line.get_data()
+        assert np.trapezoid(height, grid) == pytest.approx((y < 900).mean(), abs=1e-3)
+        assert ("far off" in line.get_label()) == (far > 1)
+
+
 def test_plots_draw_what_was_estimated(awkward):
     data = simulated(3000).assign(t=lambda frame: frame.d > 0)
     fit, iv = el.ols("y ~ d | x", data), el.ols("y ~ d | x | z", data)

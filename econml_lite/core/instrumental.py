@@ -1,7 +1,7 @@
-"""Alternatives to 2SLS and its specification tests, by linearmodels on partialled-out columns.
+"""Alternatives to 2SLS and its specification tests, on partialled-out columns.
 
-linearmodels supplies each estimator's choice of instrument. The variance stays our own, because
-only we know how many controls were partialled out.
+linearmodels supplies GMM's weighting and Sargan's test. The variance stays our own, because only
+we know how many controls were partialled out.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.linalg import eigvalsh
 
 from ..errors import DataError, FormulaError
 from ..numerics.least_squares import LeastSquares
@@ -22,15 +23,19 @@ from .weak_instruments import wald
 TITLES = {"2sls": "2SLS", "liml": "LIML", "fuller": "Fuller", "gmm": "GMM"}
 
 
-def _columns(score: Score, weights: Array | None) -> list[Array]:
-    """y, d and z with the weights folded in, in units that keep linearmodels' rank checks quiet."""
-    left = sums_of_squares(solve(score, weights).residual, weights)
-    if left <= 1e-14 * sums_of_squares(score.outcome, weights):
+def _errors(score: Score, weights: Array | None) -> Array:
+    """The 2SLS residual."""
+    errors = solve(score, weights).residual
+    if sums_of_squares(errors, weights) <= 1e-14 * sums_of_squares(score.outcome, weights):
         raise DataError(
             "The model fits exactly, so there are no errors to weigh or test. Use 2SLS."
         )
+    return errors
+
+
+def _for_linearmodels(weights: Array | None, *parts: Array) -> list[Array]:
+    """Columns with the weights folded in, in units that keep its rank checks quiet."""
     root = None if weights is None else np.sqrt(weights)
-    parts = (score.outcome[:, None], score.d, score.z)
     columns = [np.asarray(weighted(part, root)) for part in parts]
     return [column / np.sqrt(sums_of_squares(column) / len(column)) for column in columns]
 
@@ -50,23 +55,23 @@ def least_squares(
 def liml(
     score: Score, controls: LeastSquares, variance: Variance, fuller: float = 0.0
 ) -> tuple[Solution, Array]:
-    """The k-class estimator instruments d with d less kappa times its first-stage residual."""
-    from linearmodels.iv import IVLIML
+    """The k-class estimator instruments d with d less kappa times its first-stage residual.
 
-    weights = controls.weights
-    y, d, z = _columns(score, weights)
-    # Kappa depends on second moments alone, so a few rows with the same moments stand in for all.
-    few = Matrix(side_by_side(y, d, z)).triangle()
-    few_y, few_d, few_z = np.split(np.vstack([few, -few]), [1, 1 + d.shape[1]], axis=1)
-    kappa = IVLIML(few_y, None, few_d, few_z).fit(cov_type="unadjusted").kappa
-    kappa -= fuller / (len(y) - score.partialled - z.shape[1])
-    treatments = score.d
-    noise = LeastSquares(Matrix(score.z), treatments, weights).residuals
-    instruments = treatments - kappa * noise
+    1 / kappa is the largest share of any mix of y and d that the instruments leave unexplained.
+    linearmodels inverts that share, which fails when the instruments span some mix of treatments.
+    """
+    weights, treatments = controls.weights, score.d
+    mixed = side_by_side(_errors(score, weights), treatments)
+    noise = LeastSquares(Matrix(score.z), mixed, weights).residuals
+    shares = eigvalsh(crossprod(noise, noise, weights), crossprod(mixed, mixed, weights))
+    if shares[-1] <= 1e-14:
+        raise DataError("The instruments explain the outcome and treatments exactly. Use 2SLS.")
+    kappa = 1 / shares[-1] - fuller / (len(mixed) - score.partialled - score.z.shape[1])
+    instruments = treatments - kappa * noise[:, 1:]
     solution = solve(replace(score, instruments=instruments), weights)
     if variance.kind != "iid":
         return solution, variance.covariance(solution)
-    mse = sums_of_squares(solution.residual, weights) / (len(y) - solution.n_parameters)
+    mse = sums_of_squares(solution.residual, weights) / (len(mixed) - solution.n_parameters)
     return solution, mse * np.linalg.inv(crossprod(instruments, treatments, weights))
 
 
@@ -78,7 +83,8 @@ def _two_step(
 
     if len(variance.clusters) > 1:
         raise FormulaError("GMM's weighting allows one-way clustering only. Use 2SLS or LIML.")
-    _, d, z = _columns(score, weights)
+    first = _errors(score, weights)
+    d, z = _for_linearmodels(weights, score.d, score.z)
     kind: Any = moments.HeteroskedasticWeightMatrix()
     if variance.kind == "iid":
         kind = moments.HomoskedasticWeightMatrix()
@@ -86,7 +92,6 @@ def _two_step(
         if groups.count <= z.shape[1]:
             raise FormulaError("GMM needs more clusters than instruments. Use 2SLS or LIML.")
         kind = moments.OneWayClusteredWeightMatrix(groups.codes)
-    first = solve(score, weights).residual
     errors = weighted(first[:, None], None if weights is None else np.sqrt(weights))
     weighting = np.linalg.inv(len(z) * kind.weight_matrix(d, z, errors))
     z, moved = _unweighted(z, weights), z.T @ d
@@ -119,7 +124,8 @@ ESTIMATORS: dict[str, Callable[..., tuple[Solution, Array]]] = {
 def sargan(score: Score, weights: Array | None) -> float:
     from linearmodels.iv import IV2SLS
 
-    y, d, z = _columns(score, weights)
+    # The 2SLS residual has the same residual as the outcome, and is far from any exact fit.
+    y, d, z = _for_linearmodels(weights, _errors(score, weights)[:, None], score.d, score.z)
     fitted: Any = IV2SLS(y, None, d, z).fit(cov_type="unadjusted")
     return fitted.sargan.stat
 

@@ -43,7 +43,7 @@ def joint_quantile(
     """The critical value at which the intervals of all coefficients, or `basis` times them, cover.
 
     The largest |t| is the length of a draw, whose law is known, times a number that depends on its
-    direction. Simulating only the direction matches 10,000 plain draws with far fewer.
+    direction. Simulating only the direction is about as precise as 10,000 plain draws.
     """
     from scipy.optimize import brentq
 

@@ -20,7 +20,7 @@ class LinearRule:
     coef: Array  # the intercept, then the columns in their own units
     logit: bool
     basis: SmoothBasis | None
-    path: Tuned | None
+    path: Tuned | None  # holds a Gram matrix, so it is kept only where it can be drawn
 
     def predict(self, features: Features) -> Array:
         matrix = features.smooth(self.basis) if self.basis else features.matrix
@@ -56,27 +56,34 @@ class StackedRule:
         return each[:, 0] if len(self.members) == 1 else np.clip(each, *self.ends) @ self.shares
 
 
-def fit_rule(fitter: CrossFitter, nuisance: Nuisance) -> tuple[StackedRule, Learned]:
+def fit_rule(
+    fitter: CrossFitter, nuisance: Nuisance, with_path: bool = False
+) -> tuple[StackedRule, Learned]:
     """The rule from all the rows, and the out-of-fold predictions that judge and weigh it."""
     (learned,) = fitter([nuisance])
     learners = fitter.learners_for(nuisance)
     names = distinct_names(learners)
     members = {
-        name: fit_member(fitter, e, nuisance) for name, e in zip(names, learners, strict=True)
+        name: fit_member(fitter, e, nuisance, with_path)
+        for name, e in zip(names, learners, strict=True)
     }
     shares = np.array([learned.weights.get(name, 1.0) for name in names])
     return StackedRule(members, shares, nuisance.probability, extremes(nuisance.target)), learned
 
 
-def fit_member(fitter: CrossFitter, learner: Learner, nuisance: Nuisance) -> LinearRule | RowRule:
+def fit_member(
+    fitter: CrossFitter, learner: Learner, nuisance: Nuisance, with_path: bool = False
+) -> LinearRule | RowRule:
     if isinstance(learner, LinearLearner):
         data = fitter.training(nuisance.target[:, None], None, learner.smooth)
         cells = np.ones(fitter.split.n_cells, dtype=bool)
         logit = nuisance.probability and bool(fitter.features.names)
         coef = data.matrix.unshift(learner.fit(data, 0, cells, logit))
         basis = fitter.features.smooth_basis if learner.smooth else None
-        path = None if logit or basis else learner.lasso_path(data, 0, cells)
-        return LinearRule(coef, logit, basis, path)
+        drawable = with_path and not (logit or basis)
+        return LinearRule(
+            coef, logit, basis, learner.lasso_path(data, 0, cells) if drawable else None
+        )
     fit, x = row_learner(learner, fitter.features)
     examples = Examples(
         x,

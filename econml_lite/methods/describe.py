@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from numpy.lib.stride_tricks import sliding_window_view
 
 from ..errors import DataError, verb
 from ..formula.design import Design, build_design
@@ -17,7 +16,11 @@ from ..results import variables_by_role
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-GRID_POINTS, FINER = 512, 16
+BINS_PER_WIDTH = 16
+KERNEL_REACH, FARTHEST = (
+    4,
+    2000,
+)  # in bandwidths: of one row's kernel, and of a curve from its median
 
 
 @verb
@@ -70,32 +73,38 @@ def density(
     return plots.densities(kernel_densities(by_group(formula, data, weights)), ax)
 
 
-def kernel_densities(grouped: Grouped) -> pd.DataFrame:
-    """Gaussian kernels with Silverman's bandwidth, summed over a fine histogram."""
+def kernel_densities(grouped: Grouped) -> dict[str, pd.Series]:
+    """Each group's curve, under a label that owns up to any sizeable share left out."""
     if len(grouped.variables) != 1:
         raise DataError("A density needs one numeric variable before '~'.")
-    values = grouped.variables.array[:, 0]
+    (name,), values = grouped.variables.names, grouped.variables.array[:, 0]
     mass = np.ones(len(values)) if grouped.weights is None else grouped.weights
-    members = [grouped.codes == code for code in range(len(grouped.labels))]
-    widths = [_bandwidth(values[rows], mass[rows]) for rows in members]
-    if min(widths) == 0:
-        raise DataError(f"{grouped.variables.names[0]} must vary within every group.")
-    ends = values.min() - 3 * max(widths), values.max() + 3 * max(widths)
-    fine, step = np.linspace(*ends, FINER * (GRID_POINTS - 1) + 1, retstep=True)
-    grid, bins, curves = fine[::FINER], np.rint((values - ends[0]) / step).astype(int), {}
-    for label, rows, width in zip(grouped.labels, members, widths, strict=True):
-        shares = np.bincount(bins[rows], mass[rows], len(fine))
-        distance = np.arange(1 - len(fine), len(fine)) * step / width
-        kernel = np.exp(-np.minimum(distance**2 / 2, 300)) / (width * np.sqrt(2 * np.pi))
-        centred = sliding_window_view(kernel, len(fine))[::-FINER]  # on each point of the grid
-        curves[label] = np.vecdot(centred, shares) / shares.sum()
-    return pd.DataFrame(curves, pd.Index(grid, name=grouped.variables.names[0]))
+    curves = {}
+    for code, label in enumerate(grouped.labels):
+        rows = grouped.codes == code
+        if np.ptp(values[rows]) == 0:
+            raise DataError(f"{name} must vary within every group.")
+        grid, height, far = _kernel_density(values[rows], mass[rows])
+        label = f"{label} ({far:.0%} far off the axis)".strip() if far >= 0.01 else label
+        curves[label] = pd.Series(height, pd.Index(grid, name=name))
+    return curves
 
 
-def _bandwidth(values: Array, mass: Array) -> float:
+def _kernel_density(values: Array, mass: Array) -> tuple[Array, Array, float]:
+    """Gaussian kernels with Silverman's bandwidth, summed over a fine histogram."""
     sd = np.sqrt(variances(values, mass))
-    low, high = np.quantile(values, [0.25, 0.75], weights=mass, method="inverted_cdf")
-    return 0.9 * (min(sd, (high - low) / 1.34) or sd) * (mass.sum() ** 2 / (mass @ mass)) ** -0.2
+    low, median, high = np.quantile(values, [0.25, 0.5, 0.75], weights=mass, method="inverted_cdf")
+    effective_rows = mass.sum() ** 2 / (mass @ mass)
+    width = 0.9 * (min(sd, (high - low) / 1.34) or sd) * effective_rows**-0.2
+    step = width / BINS_PER_WIDTH
+    near = np.abs(values - median) <= FARTHEST * width
+    bins = np.rint((values[near] - median) / step).astype(int)
+    shares = np.bincount(bins - bins.min(), mass[near]) / mass.sum()
+    reach = np.arange(-KERNEL_REACH * BINS_PER_WIDTH, KERNEL_REACH * BINS_PER_WIDTH + 1)
+    kernel = np.exp(-((reach / BINS_PER_WIDTH) ** 2) / 2) / (width * np.sqrt(2 * np.pi))
+    height = np.convolve(shares, kernel)
+    grid = median + step * (bins.min() + reach[0] + np.arange(len(height)))
+    return grid[::2], height[::2], 1 - shares.sum()
 
 
 @verb

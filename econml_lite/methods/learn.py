@@ -192,7 +192,7 @@ def learn(
         fitter = CrossFitter(
             features, {"outcome": chosen}, split, seed, workers, design.weights, clusters
         )
-        rule, learned = fit_rule(fitter, nuisance)
+        rule, learned = fit_rule(fitter, nuisance, with_path=len(chosen) == 1)
     mse = learned.errors["(final)"]
     total = float(variances(design.y, design.weights))
     uses_variables = any(isinstance(member, RowRule) for member in rule.members.values())

@@ -172,7 +172,7 @@ def _goodness_of_fit(
 ) -> dict[str, Any]:
     n, weights = design.nobs, design.weights
     centred = design.intercept or bool(design.effects)
-    if within.absorbed or len(design.model.parts) > 1:
+    if within.absorbed or len(design.model.parts) > 1:  # the outcome was already measured
         about_mean, floor = within.targets.squares[0], within.targets.floor[0]
     else:
         (about_mean,), (floor,) = spreads(side_by_side(design.y), weights)

@@ -15,6 +15,8 @@ from .threads import in_threads
 
 TOLERANCE = 1e-11  # as a share of a column's spread
 MAX_SHORT_SIDE = 600
+SINGULAR = 1e-11  # an eigenvalue or pivot of the scaled Gram matrix, below which it counts as zero
+UNEVEN = 1e8  # a ratio of weights, beyond which conjugate gradients overlook the lightest rows
 PASSES = 60  # over the rows, after which conjugate gradients have cost what `within` would
 
 
@@ -110,8 +112,8 @@ def two_way_effects(mass: Array, unit_sums: Array, period_sums: Array) -> tuple[
     period_mass = gram.sum(axis=1, keepdims=True)  # since each unit's shares sum to one
     root = np.sqrt(np.where(period_mass > 0, period_mass, 1))
     spectrum, vectors = np.linalg.eigh(np.eye(len(root)) - gram / root / root.T)
-    vectors = vectors[:, spectrum > 1e-11] / root  # one zero for each connected set of units
-    by_period = vectors / spectrum[spectrum > 1e-11] @ (vectors.T @ cross)
+    vectors = vectors[:, spectrum > SINGULAR] / root  # one zero for each connected set of units
+    by_period = vectors / spectrum[spectrum > SINGULAR] @ (vectors.T @ cross)
     explained = np.hstack([by_period.T @ mass[units].T.astype(float) for units in blocks]).T
     return (unit_sums - explained) / unit_mass, by_period
 
@@ -122,6 +124,8 @@ def _by_conjugate_gradients(
     """The same FWL step when the other dummies are many. None if the levels are poorly linked."""
     from scipy.sparse.linalg import LinearOperator, cg
 
+    if weights is not None and weights.max() > UNEVEN * weights.min():
+        return None
     (units, *others), n_rows = effects, len(effects[0].codes)
     pairs = list(combinations(effects, 2))
     overlap = dict(zip(pairs, in_threads(partial(_overlap, weights), pairs, n_rows), strict=True))
@@ -134,7 +138,7 @@ def _by_conjugate_gradients(
     links.data /= np.repeat(root, np.diff(links.indptr))
     back = links.T
     diagonal = gram.diagonal() - np.bincount(links.indices, links.data**2, links.shape[1])
-    scale = np.where(diagonal > 1e-11 * gram.diagonal(), diagonal, np.inf) ** -0.5
+    scale = np.where(diagonal > SINGULAR * gram.diagonal(), diagonal, np.inf) ** -0.5
 
     def times_gram(scaled: Array) -> Array:
         coef = scale * scaled

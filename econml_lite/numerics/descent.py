@@ -15,17 +15,11 @@ class Trial(NamedTuple):
     details: tuple = ()  # whatever else the evaluation worked out
 
 
+@one_thread()  # SciPy's optimiser and NumPy's products would fight for the cores
 def descend(
     evaluate: Callable[[np.ndarray], Trial], start: np.ndarray, steps: int = 2000
 ) -> tuple[np.ndarray, Trial]:
     """The last point tried, and its trial. The function should have curvature near one."""
-    with one_thread():  # SciPy's optimiser and NumPy's products would fight for the cores
-        return _descend(evaluate, start, steps)
-
-
-def _descend(
-    evaluate: Callable[[np.ndarray], Trial], start: np.ndarray, steps: int
-) -> tuple[np.ndarray, Trial]:
     from scipy.optimize import minimize
 
     point, trial = start, evaluate(start)

@@ -128,21 +128,20 @@ def sensitivity(
     return ax
 
 
-def densities(curves: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """One density for each column, over the grid in the index."""
-    ax = canvas(ax, str(curves.index.name), "Density")
-    for at, group in enumerate(curves):
-        ax.plot(curves.index, curves[group], color=colour(at), label=literal(group))
-        ax.fill_between(curves.index, curves[group], color=colour(at), alpha=0.12)
+def densities(curves: Mapping[str, pd.Series], ax: Axes | None = None) -> Axes:
+    """One density for each group, over the evenly spaced grid in its index."""
+    ax = canvas(ax, str(next(iter(curves.values())).index.name), "Density")
+    ends: list[float] = []
+    for at, (group, curve) in enumerate(curves.items()):
+        grid, height = curve.index.to_numpy(), curve.to_numpy()
+        ax.plot(grid, height, color=colour(at), label=literal(group))
+        ax.fill_between(grid, height, color=colour(at), alpha=0.12)
+        ends.extend(grid[np.searchsorted(height.cumsum() / height.sum(), [TAIL, 1 - TAIL])])
     # A few outliers should not squeeze everyone else into a spike.
-    below = (curves.cumsum() / curves.sum()).to_numpy()
-    low, high = curves.index[
-        [(below.max(axis=1) > TAIL).argmax(), (below.min(axis=1) > 1 - TAIL).argmax()]
-    ]
-    if high > low:
-        ax.set_xlim(low - 0.15 * (high - low), high + 0.15 * (high - low))
+    margin = 0.15 * np.ptp(ends)
+    ax.set_xlim(min(ends) - margin, max(ends) + margin)
     ax.set_ylim(bottom=0)
-    if curves.shape[1] > 1:
+    if any(curves):
         legend(ax)
     return ax
 
