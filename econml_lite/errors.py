@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable, Collection, Iterable, Sequence
 from difflib import get_close_matches
 from functools import wraps
-from numbers import Integral
-from typing import ParamSpec, TypeVar
+from numbers import Integral, Real
+from typing import Any, ParamSpec, TypeVar
 
 Options = ParamSpec("Options")
 Result = TypeVar("Result")
@@ -29,6 +29,10 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
+def dropped_note(noun: str, names: Sequence[str]) -> list[str]:
+    return [f"{plural(len(names), f'redundant {noun}')} dropped: {listing(names)}."] * bool(names)
+
+
 def suggestion(word: object, known: Iterable[object]) -> str:
     """A sentence that offers the nearest known name, or else lists the names."""
     names = {str(name).lower(): str(name) for name in known}
@@ -46,6 +50,23 @@ def check_choice(option: str, value: object, choices: Collection[str]) -> None:
 def check_count(option: str, value: object, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise FormulaError(f"{option} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_number(option: str, value: Any, meaning: str, allowed: Callable[[Any], bool]) -> None:
+    if not isinstance(value, Real) or not allowed(value):
+        raise FormulaError(f"{option} must be {meaning}, not {value!r}.")
+
+
+def check_positive(option: str, value: Any) -> None:
+    check_number(option, value, "a positive number", lambda v: 0 < v < float("inf"))
+
+
+def check_share(option: str, value: Any, top: float = 1) -> None:
+    check_number(option, value, f"a number between 0 and {top}", lambda v: 0 < v < top)
+
+
+def check_correlation(option: str, value: Any) -> None:
+    check_number(option, value, "a correlation, from -1 to 1", lambda v: -1 <= v <= 1)
 
 
 def verb(function: Callable[Options, Result]) -> Callable[Options, Result]:

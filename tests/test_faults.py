@@ -215,3 +215,25 @@ def test_partialling_out_covers_under_strong_heteroskedasticity():
         fit = el.post_lasso("y ~ d | .", data.assign(y=data.d + x[:, 0] + e * np.abs(v)))
         covered.append(abs(fit.coef["d"] - 1) < 1.966 * fit.se["d"])
     assert 0.92 <= np.mean(covered) <= 0.98
+
+
+@pytest.mark.parametrize("learner", ["stack", "lasso", "elastic_net", "spline_lasso", "post_lasso"])
+def test_controls_that_are_balanced_exactly_give_a_flat_propensity(learner):
+    row = np.arange(400)
+    trial = pd.DataFrame({"d": row % 2, "block": row // 2 % 2, "fold": row // 4 % 5})
+    trial["y"] = trial.d + trial.block + np.random.default_rng(0).normal(size=400)
+    fit = el.dml("y ~ d | block", trial, estimand="ate", learner=learner, folds="fold")
+    np.testing.assert_allclose(fit.predictions["d = 1"], 0.5, atol=0.02)
+    assert fit.coef["d"] == pytest.approx(trial.groupby("d").y.mean().diff()[1], abs=0.01)
+
+
+@pytest.mark.parametrize("estimand", ["ate", "att"])
+def test_the_default_stack_copes_with_an_arm_that_has_fewer_rows_than_columns(estimand):
+    generator = np.random.default_rng(0)
+    trial = pd.DataFrame(generator.normal(size=(2000, 45))).add_prefix("x")
+    trial["d"] = 1 * (np.arange(2000) < 50)
+    trial["y"] = trial.d + trial.x0 + generator.normal(size=2000)
+    fit = el.dml("y ~ d | .", trial, estimand=estimand, repeats=1)
+    assert abs(fit.coef["d"] - 1) < 3 * fit.se["d"] < 1
+    assert fit.stacking_weights["linear"].isna().tolist() == [False, True, False]
+    assert "nan" not in str(fit).lower()

@@ -227,3 +227,12 @@ def test_binning_counts_the_cuts_below_each_value(generator, bins):
 def test_singletons_are_removed_until_none_is_left():
     first, second = np.array([0, 0, 1, 1, 2, 2, 3]), np.array([0, 0, 0, 0, 0, 1, 1])
     assert singletons([Groups.of(first), Groups.of(second)]).tolist() == [0, 0, 0, 0, 1, 1, 1]
+
+
+def test_singletons_are_those_that_repeated_counting_finds(generator):
+    for levels in [(60,), (40, 40), (30, 50, 20)] * 10:
+        codes, kept = generator.integers(0, levels, (100, len(levels))).T, np.ones(100, bool)
+        for _ in range(100):
+            for each in codes:
+                kept &= np.bincount(each, kept)[each] > 1
+        assert (singletons([Groups.of(each) for each in codes]) == ~kept).all()

@@ -346,3 +346,16 @@ def test_a_bootstrap_does_not_rest_on_one_unit(early, late):
 
     assert result.facts["Treated units"] == early
     assert np.isnan(result.se["d"])
+
+
+@adoption_methods
+def test_hours_serve_as_periods(method):
+    data = adoption_panel(np.random.default_rng(0), 15, 30, [20, 20])
+    hourly = data.assign(time=pd.Timestamp("2020-01-01") + pd.to_timedelta(data.time, "h"))
+    assert fit(method, hourly).coef["d"] == pytest.approx(fit(method, data).coef["d"])
+
+
+def test_an_effect_larger_than_every_placebo_has_the_smallest_possible_pvalue():
+    data = adoption_panel(np.random.default_rng(0), 15, 12, [8])
+    large = fit("synthetic_did", data.assign(y=data.y + 100 * data.d))
+    assert large.placebo_pvalue == pytest.approx(1 / 15)

@@ -149,3 +149,10 @@ def test_the_penalised_quantile_fit_closes_its_duality_gap():
     assert np.linalg.norm(fit.score, 2) <= latent_penalty + 1e-4
     assert (np.abs(np.tensordot(panel.x, fit.score)) <= slope_penalty + 1e-4).all()
     assert objective == pytest.approx(np.vdot(fit.score, panel.y), rel=1e-5)
+
+
+def test_equal_columns_of_a_tall_problem_share_their_weight():
+    gaps = np.random.default_rng(0).normal(size=(3, 50_000, 4))
+    *others, last = simplex_weights(gaps).T
+    expected = np.transpose([*others, last / 2, last / 2])
+    assert simplex_weights(gaps[..., [0, 1, 2, 3, 3]]) == pytest.approx(expected, abs=1e-5)

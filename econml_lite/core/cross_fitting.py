@@ -22,7 +22,7 @@ from ..numerics.rows import (
 )
 from .features import Features
 from .folds import Split
-from .learners import Estimator, Learner, distinct_names
+from .learners import Estimator, Learner, distinct_names, members
 from .linear_learners import LinearLearner, QuickLinear, Training
 from .presets import Examples, Preset
 from .workers import Workers
@@ -81,7 +81,7 @@ class Learned:
 @dataclass(frozen=True, eq=False)
 class CrossFitter:
     features: Features
-    learners: Mapping[str, list[Learner]]  # by role
+    learners: Mapping[str, Any]  # the `learner` option, by role
     split: Split
     seed: int
     workers: Workers
@@ -123,12 +123,14 @@ class CrossFitter:
         sizes = group_sums(
             None if among is None else 1.0 * among, self.split.cell, self.split.n_cells
         )
-        if (self.split.training @ sizes).min() < 2:
+        fewest = (self.split.training @ sizes).min()
+        if fewest < 2:
             raise DataError(
                 f"Too few rows are left to learn {nuisance.name} once a fold is held out "
                 f"({sizes.sum():,.0f} in all). Merge rare groups, or use el.ols."
             )
-        learners = self.learners[nuisance.role]
+        n_rows = min(sizes.sum(), 2 * fewest)  # an arm, or uneven folds, may leave far fewer
+        learners = members(self.learners[nuisance.role], n_rows, len(self.features.names))
         for learner in learners:
             if isinstance(learner, Estimator):
                 learner.check(nuisance.name, nuisance.target, self.weights is not None)
@@ -138,6 +140,20 @@ class CrossFitter:
     def training(self, targets: Array, among: Array | None, smooth: bool) -> Training:
         matrix = self.features.smooth_matrix if smooth else self.features.matrix
         return Training(matrix, targets, self.split, self.weights, among, self.clusters)
+
+    def row_learner(
+        self, learner: Preset | Estimator, nuisance: Nuisance, seed: int
+    ) -> tuple[Callable[[Examples], Any], Examples]:
+        """How to fit a learner that takes an array, and every row in the form that it takes."""
+        features = self.features
+        fit: Callable[[Examples], Any]
+        if isinstance(learner, Preset):
+            fit, x = learner.fit, features.variables
+        else:
+            means = [f"mean of {name}" for name in features.names] * bool(features.effects)
+            fit, x = partial(learner.fit, names=features.names + means), features.columns
+        target, cell = nuisance.target, self.split.cell
+        return fit, Examples(x, target, self.weights, cell, nuisance.probability, seed)
 
     @cached_property
     def _held_out(self) -> dict[int, Array]:
@@ -161,10 +177,7 @@ class CrossFitter:
         import sklearn.ensemble  # noqa: F401 (loaded here, so that its thread pools can be limited)
 
         seed = int(np.random.SeedSequence([self.seed, at, fold]).generate_state(1)[0] >> 1)
-        fit, x = row_learner(learner, self.features)
-        everyone = Examples(
-            x, nuisance.target, self.weights, self.split.cell, nuisance.probability, seed
-        )
+        fit, everyone = self.row_learner(learner, nuisance, seed)
         training = self.split.training[fold][self.split.cell]
         training = training if nuisance.among is None else training & nuisance.among
         return partial(_fit_and_predict, fit, everyone, training, self._held_out[fold])
@@ -192,19 +205,15 @@ class CrossFitter:
         if len(columns) == 1 and not stretch:
             return Learned(nuisance, columns[0], errors | {"(final)": errors[names[0]]})
         # One wild extrapolation must not decide the weights.
-        members = np.clip(side_by_side(*columns), *extremes(nuisance.target))
-        values = (
-            side_by_side(members, nuisance.target)
-            if stretch
-            else members - nuisance.target[:, None]
-        )
+        held = np.clip(side_by_side(*columns), *extremes(nuisance.target))
+        values = side_by_side(held, nuisance.target) if stretch else held - nuisance.target[:, None]
         cell = self.split.cell_among(nuisance.among)
         grams, _ = Matrix(values).moments_by(cell, self.split.n_cells, values[:, :0], self.weights)
         # Each fold's weights come from the other folds, so no row weighs its own predictions.
         shares = np.array(
             [stacking_weights(grams[c].sum(axis=0), stretch) for c in self.split.training]
         )
-        stacked = Matrix(members).matvec_by(self.split.row_fold, shares.T)
+        stacked = Matrix(held).matvec_by(self.split.row_fold, shares.T)
         errors["(final)"] = self._error(nuisance, stacked)
         return Learned(
             nuisance, stacked, errors, dict(zip(names, shares.mean(axis=0), strict=True))
@@ -234,16 +243,6 @@ class _Trainings:
             targets = side_by_side(*(self.nuisances[j].target for j in sharing))
             self.built[key] = fitter.training(targets, among, smooth)
         return self.built[key], sharing.index(at)
-
-
-def row_learner(
-    learner: Preset | Estimator, features: Features
-) -> tuple[Callable[[Examples], Any], Array]:
-    """How to fit a learner that takes an array, and the array that it takes."""
-    if isinstance(learner, Preset):
-        return learner.fit, features.variables
-    names = features.names + [f"mean of {name}" for name in features.names] * bool(features.effects)
-    return partial(learner.fit, names=names), features.columns
 
 
 def _fit_and_predict(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, listing, plural
+from ..errors import DataError, dropped_note, listing, plural
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, Groups
@@ -15,7 +15,6 @@ from .features import Features
 from .folds import Split, given_split, random_split
 from .group_time import Comparison
 from .panel import Panel
-from .partial_out import dropped_note
 from .repeats import Recorder
 from .workers import Workers
 
@@ -74,8 +73,8 @@ class DoublyRobust:
         design, rows = self.panel.design, self.panel.row[units, start - 1]
         controls = Features([design.x.take(rows)])
         self._check_overlap(controls.matrix, d, units)
-        clusters = [Groups.of(groups.codes[units]) for groups in self.clusters]
-        chosen = learners.by_role(self.learner, len(rows), len(design.x))
+        clusters = [groups.take(units) for groups in self.clusters]
+        chosen = learners.by_role(self.learner)
         split = self._split(rows, d, clusters)
         fitter = CrossFitter(controls, chosen, split, self.seed, self.workers, None, clusters)
         learn, untreated = Recorder(fitter, self.clip), d == 0

@@ -61,7 +61,7 @@ class EffectLearner:
     def fit(self, rows: Array) -> rules.StackedRule:
         """Tune, stack and fit on these rows alone."""
         signal = self.signal.take(rows)
-        clusters = [Groups.of(groups.codes[rows]) for groups in self.clusters.values()]
+        clusters = [groups.take(rows) for groups in self.clusters.values()]
         clusters = sorted(clusters, key=lambda groups: groups.count)[:1]
         folds = min([STACKING_FOLDS, *(groups.count for groups in clusters)])
         split = random_split(folds, np.zeros(len(rows), dtype=int), clusters, (self.seed,))

@@ -131,6 +131,8 @@ STACK = ("linear", "lasso", "spline_lasso", "boosting")
 
 def members(learner: Any, n_rows: int, n_columns: int) -> list[Learner]:
     """The learners to fit for one nuisance. Several are stacked."""
+    if isinstance(learner, Learner):
+        return [learner]
     if isinstance(learner, str):
         check_choice("learner", learner, [*PRESETS, "stack"])
         if learner != "stack":
@@ -152,20 +154,20 @@ def members(learner: Any, n_rows: int, n_columns: int) -> list[Learner]:
     return [Estimator(learner)]
 
 
-def by_role(learner: Any, n_rows: int, n_columns: int) -> dict[str, list[Learner]]:
+def by_role(learner: Any) -> dict[str, Any]:
     """A dict names a learner for some roles. The instrument follows the treatment, if only that
     is given, and other roles keep the default stack."""
     if not isinstance(learner, Mapping):
-        return dict.fromkeys(ROLES, members(learner, n_rows, n_columns))
+        return dict.fromkeys(ROLES, learner)
     for role in learner:
         check_choice("A learner's role", role, ROLES)
     chosen = dict.fromkeys(ROLES, "stack") | {"instrument": learner.get("treatment", "stack")}
-    return {role: members(v, n_rows, n_columns) for role, v in (chosen | dict(learner)).items()}
+    return chosen | dict(learner)
 
 
 def works_from_sums(learner: Any) -> bool:
     """Whether every role has a learner that needs only sums over the rows."""
-    chosen = (each for role in by_role(learner, 1, 0).values() for each in role)
+    chosen = members(list(by_role(learner).values()), 1, 0)
     return all(isinstance(each, LinearLearner) and not each.smooth for each in chosen)
 
 

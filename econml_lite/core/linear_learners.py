@@ -1,7 +1,7 @@
 """Learners that work on the controls matrix: OLS, Lasso, ridge, elastic net and post-Lasso.
 
-One pass gives each cell's moments. After that, fitting and cross-validating on any set of cells
-costs nothing that grows with the number of rows.
+One pass gives each cell's moments. After that, least squares, with or without a penalty, is fitted
+and cross-validated on any set of cells without another look at the rows.
 """
 
 from collections.abc import Callable, Hashable, Sequence

@@ -9,21 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import DataError, FormulaError, listing, plural
+from ..errors import DataError, FormulaError, dropped_note, listing, plural
 from ..formula.design import Design, build_design
-from ..formula.values import Factor
+from ..formula.requirements import require_intercept, require_treatment, require_varying_outcome
+from ..formula.values import Days, Factor
 from ..numerics.least_squares import LeastSquares
 from ..numerics.low_rank import remove_effects
 from ..numerics.matrix import Matrix, check_memory
 from ..numerics.rows import Array, Groups
-from .partial_out import (
-    Targets,
-    check_identified,
-    dropped_note,
-    require_intercept,
-    require_treatment,
-    spreads,
-)
+from .partial_out import Targets, check_identified, spreads
 
 _YEAR_FIRST = re.compile(r"\d{4}(\D{1,2}\d{1,2})*")
 
@@ -121,8 +115,7 @@ def adoption_dates(panel: Panel, method: str) -> tuple[Panel, Array]:
     """
     design = panel.design
     _check_time_has_an_order(panel)
-    if np.ptp(design.y) == 0:
-        raise DataError(f"The outcome {design.outcome_name} is constant in the rows used.")
+    require_varying_outcome(design)
     d, name = design.d.array[:, 0], design.d.names[0]
     if len(design.d) > 1 or ((d != 0) & (d != 1)).any():
         raise DataError(
@@ -157,6 +150,8 @@ def _check_time_has_an_order(panel: Panel) -> None:
     """Text sorts as time does only if it is like 2004-03 or 2004Q1: t10 comes before t2."""
     time = panel.design.extra["time"]
     if time.ordered or not isinstance(time.levels[0], str):
+        return
+    if isinstance(panel.design.table.column(panel.time), Days):
         return
     shapes = {re.sub(r"\d", "0", level) for level in time.levels}
     if len(shapes) > 1 or not _YEAR_FIRST.fullmatch(shapes.pop()):

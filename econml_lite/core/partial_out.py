@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..errors import DataError, FormulaError, listing, plural
+from ..errors import DataError, FormulaError, dropped_note, listing
 from ..formula.design import Design
 from ..numerics import absorb
 from ..numerics.least_squares import LeastSquares, negligible
@@ -85,21 +85,6 @@ def spreads(values: Array, weights: Array | None) -> tuple[Array, Array]:
     """Each column's sum of squares about its mean, and the length that is negligible beside it."""
     squares, centre, mass = centred_squares(values, weights)
     return squares, negligible(np.sqrt(squares), np.abs(centre) * np.sqrt(mass))
-
-
-def require_treatment(design: Design) -> None:
-    if not len(design.d):
-        raise design.model.parts[0].error("Name a treatment after '~': outcome ~ treatment | ...")
-    if 0 < len(design.z) < len(design.d):
-        raise design.model.parts[2].error(
-            f"{plural(len(design.d), 'treatment')} need at least as many instruments, but there "
-            f"are {len(design.z)}. Move exogenous variables to the controls."
-        )
-
-
-def require_intercept(design: Design, method: str) -> None:
-    if not design.model.intercept and not design.effects:
-        raise FormulaError(f"{method} always fits an intercept. Remove the '0' or '- 1'.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,7 +184,3 @@ def _check_residuals(controls: Matrix, targets: Targets) -> tuple[Targets, list[
 def _redundant(values: Array, names: Sequence[str], weights: Array | None) -> dict[int, str]:
     kept = set(LeastSquares(Matrix(values), values[:, :0], weights).kept)
     return {j: names[j] for j in range(values.shape[1]) if j not in kept}
-
-
-def dropped_note(noun: str, names: Sequence[str]) -> list[str]:
-    return [f"{plural(len(names), f'redundant {noun}')} dropped: {listing(names)}."] * bool(names)

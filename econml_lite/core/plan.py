@@ -62,7 +62,7 @@ class Plan:
         controls = Features([design.x], list(design.effects.values()), design.weights)
         targets, notes = check_identified(controls.matrix, within.targets, within.rank)
         problems = [self._problem(design, controls, targets, group) for group in self._groups()]
-        chosen = learners.by_role(self.learner, design.nobs, len(design.x))
+        chosen = learners.by_role(self.learner)
         known_role = "instrument" if len(design.z) else "treatment"
         repeats = []
         with Workers(self.n_jobs, len(self.splits) * len(problems), "Cross-fitting") as workers:

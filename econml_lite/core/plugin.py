@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 from scipy.special import ndtri
 
-from ..errors import FormulaError, check_count
+from ..errors import (
+    check_count,
+    check_positive,
+    check_share,
+)
 from ..numerics.lasso import refit, solve_lasso
 from ..numerics.logistic import logistic
 from ..numerics.matrix import Matrix
@@ -46,10 +49,11 @@ class PluginPenalty:
 
     def __post_init__(self) -> None:
         check_count("max_iterations", self.max_iterations, 1)
-        for name, top in (("c", np.inf), ("gamma", 1), ("level", np.inf)):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, Real) and 0 < float(value) < top):
-                raise FormulaError(f"{name} must lie between 0 and {top}, not {value!r}.")
+        for name in ("c", "level"):
+            if (value := getattr(self, name)) is not None:
+                check_positive(name, value)
+        if self.gamma is not None:
+            check_share("gamma", self.gamma)
 
     def level_for(self, n: int, p: int) -> float:
         if self.level is not None:

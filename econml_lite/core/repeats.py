@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Real
 
 import numpy as np
 
-from ..errors import FormulaError
+from ..errors import FormulaError, check_share
 from ..numerics.rows import Array, means, sums_of_squares
 from .cross_fitting import CrossFitter, Learned, Nuisance, nuisance_weights
 from .final_stage import Score, Solution
@@ -30,8 +29,8 @@ class Recorder:
     learned: list[Learned] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if self.clip is not None and not (isinstance(self.clip, Real) and 0 < self.clip < 0.5):
-            raise FormulaError(f"clip must lie between 0 and 0.5, not {self.clip!r}.")
+        if self.clip is not None:
+            check_share("clip", self.clip, 0.5)
 
     def __call__(self, *nuisances: Nuisance) -> list[Array]:
         given = iter(self.known)

@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import expit
 
 from ..numerics.rows import Array, extremes, side_by_side
-from .cross_fitting import CrossFitter, Learned, Nuisance, row_learner
+from .cross_fitting import CrossFitter, Learned, Nuisance
 from .features import Features, SmoothBasis
 from .learners import Learner, distinct_names
 from .linear_learners import LinearLearner, Tuned
-from .presets import Examples, Preset
+from .presets import Preset
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,15 +84,7 @@ def fit_member(
         return LinearRule(
             coef, logit, basis, learner.lasso_path(data, 0, cells) if drawable else None
         )
-    fit, x = row_learner(learner, fitter.features)
-    examples = Examples(
-        x,
-        nuisance.target,
-        fitter.weights,
-        fitter.split.cell,
-        nuisance.probability,
-        fitter.seed % 2**31,
-    )
+    fit, examples = fitter.row_learner(learner, nuisance, fitter.seed % 2**31)
     # A copy of the rows, since an estimator may overwrite its input.
-    (fitted,) = fitter.workers.run([partial(fit, examples.take(np.arange(len(x))))])
+    (fitted,) = fitter.workers.run([partial(fit, examples.take(np.arange(len(examples.y))))])
     return RowRule(fitted, isinstance(learner, Preset))

@@ -14,6 +14,8 @@ from .variance import Variance
 
 LARGE_GROUPS = 50  # demeaning within groups of T rows shrinks differences in effects by about 1/T
 
+THIN = 10  # a group with fewer rows or clusters has an unreliable error
+
 
 @dataclass(frozen=True, eq=False)
 class Signal:
@@ -65,7 +67,7 @@ class Modifiers:
         rows = np.arange(fitted.nobs) if design.rows is None else design.rows
         if fitted.rows is not None:
             rows = np.searchsorted(fitted.rows, rows)
-        clusters = {name: Groups.of(g.codes[rows]) for name, g in fitted.clusters.items()}
+        clusters = {name: g.take(rows) for name, g in fitted.clusters.items()}
         if any(groups.count < 2 for groups in clusters.values()):
             raise DataError(f"{listing(names)} is known in one cluster only. Leave it out.")
         weights = None if fitted.weights is None else fitted.weights[rows]
@@ -95,7 +97,7 @@ class Modifiers:
         for name, effect in fitted.effects.items():
             if fitted.nobs >= LARGE_GROUPS * effect.count:
                 continue
-            groups, columns = Groups.of(effect.codes[self.rows]), self.design.d.array
+            groups, columns = effect.take(self.rows), self.design.d.array
             if (columns != columns[groups.examples()[groups.codes]]).any():
                 d, x = fitted.columns_of("treatments")[0], self.names[0]
                 raise DataError(

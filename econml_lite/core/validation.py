@@ -30,7 +30,7 @@ def sequential_folds(
     for fold in range(max(split.n_folds // 5, 1), split.n_folds):
         earlier = np.flatnonzero((split.training[fold] & (split.fold < fold))[cell])
         held_out = np.flatnonzero(split.fold[cell] == fold)
-        counts = (Groups.of(groups.codes[earlier]).count for groups in clusters.values())
+        counts = (groups.take(earlier).count for groups in clusters.values())
         enough = len(earlier) >= FEWEST_ROWS and all(n >= FEWEST_CLUSTERS for n in counts)
         if enough and len(held_out):
             pairs.append((earlier, held_out))

@@ -75,7 +75,7 @@ def _relabel(x: Factor, labels: Value) -> Factor:
 
 
 def relevel(memory: Memory, x: Value, ref: Value) -> Factor:
-    """`ref` is a level; a number that is no level is a position, as in R."""
+    """`ref` is a level, but on a factor a number from 1 to k is a position, as in R."""
     result = as_factor(x)
 
     def find_base() -> Any:

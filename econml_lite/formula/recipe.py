@@ -89,7 +89,10 @@ class Recipe:
         positions = cells.get_indexer(new)
         if len(unseen := np.flatnonzero(positions < 0)):
             level = ":".join(spell(f.levels[f.codes[unseen[0]]]) for f in factors)
-            raise DataError(f"fe({name}) has no estimate for the level {level!r}.")
+            raise DataError(
+                f"fe({name}) has no estimate for the level {level!r}. Leave out its rows or, if "
+                "the fit dropped it for having one row, refit with drop_singletons=False."
+            )
         return positions
 
 

@@ -1,12 +1,10 @@
 """Data with a known effect of d on y, which each frame carries in `attrs["truth"]`."""
 
-from numbers import Real
-
 import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtr
 
-from ..errors import FormulaError, check_count, verb
+from ..errors import check_correlation, check_count, check_number, verb
 from ..numerics.matrix import check_memory
 from ..numerics.rows import Array
 
@@ -66,10 +64,8 @@ def instrumented(
     y = effect d + x + e and d = x + pi (z1 + z2 + ...) + v, where `endogeneity` is the correlation
     of e and v. pi makes the first-stage F about 1 + `strength`, whatever n is.
     """
-    if not isinstance(strength, Real) or not 0 <= float(strength) < np.inf:
-        raise FormulaError(f"strength must be a number of at least 0, not {strength!r}.")
-    if not isinstance(endogeneity, Real) or not -1 <= float(endogeneity) <= 1:
-        raise FormulaError(f"endogeneity is a correlation, from -1 to 1, not {endogeneity!r}.")
+    check_number("strength", strength, "a number of at least 0", lambda v: 0 <= v < np.inf)
+    check_correlation("endogeneity", endogeneity)
     check_count("instruments", instruments, 1)
     columns, noise, v = _normals(n, instruments + 1, seed)
     x, z = columns[:, 0], columns[:, 1:]

@@ -12,10 +12,10 @@ import pandas as pd
 from ..core.joint import t_quantile
 from ..core.workers import Workers
 from ..errors import DataError, FormulaError, check_choice, check_count, listing, verb
+from ..estimates import Estimates, Printed
 from ..formula.design import INTERCEPT
 from ..report import summary as summaries
 from ..report.grid import Grid
-from ..results import Estimates, Printed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,18 +9,12 @@ import pandas as pd
 from ..errors import DataError, verb
 from ..formula.design import Design, build_design
 from ..formula.groups import Grouped, by_group
-from ..numerics.rows import Array, variances
+from ..numerics.density import kernel_density
 from ..report.frames import COUNTS, ReportFrame
 from ..results import variables_by_role
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-BINS_PER_WIDTH = 16
-KERNEL_REACH, FARTHEST = (
-    4,
-    2000,
-)  # in bandwidths: of one row's kernel, and of a curve from its median
 
 
 @verb
@@ -84,27 +78,10 @@ def kernel_densities(grouped: Grouped) -> dict[str, pd.Series]:
         rows = grouped.codes == code
         if np.ptp(values[rows]) == 0:
             raise DataError(f"{name} must vary within every group.")
-        grid, height, far = _kernel_density(values[rows], mass[rows])
+        grid, height, far = kernel_density(values[rows], mass[rows])
         label = f"{label} ({far:.0%} far off the axis)".strip() if far >= 0.01 else label
         curves[label] = pd.Series(height, pd.Index(grid, name=name))
     return curves
-
-
-def _kernel_density(values: Array, mass: Array) -> tuple[Array, Array, float]:
-    """Gaussian kernels with Silverman's bandwidth, summed over a fine histogram."""
-    sd = np.sqrt(variances(values, mass))
-    low, median, high = np.quantile(values, [0.25, 0.5, 0.75], weights=mass, method="inverted_cdf")
-    effective_rows = mass.sum() ** 2 / (mass @ mass)
-    width = 0.9 * (min(sd, (high - low) / 1.34) or sd) * effective_rows**-0.2
-    step = width / BINS_PER_WIDTH
-    near = np.abs(values - median) <= FARTHEST * width
-    bins = np.rint((values[near] - median) / step).astype(int)
-    shares = np.bincount(bins - bins.min(), mass[near]) / mass.sum()
-    reach = np.arange(-KERNEL_REACH * BINS_PER_WIDTH, KERNEL_REACH * BINS_PER_WIDTH + 1)
-    kernel = np.exp(-((reach / BINS_PER_WIDTH) ** 2) / 2) / (width * np.sqrt(2 * np.pi))
-    height = np.convolve(shares, kernel)
-    grid = median + step * (bins.min() + reach[0] + np.arange(len(height)))
-    return grid[::2], height[::2], 1 - shares.sum()
 
 
 @verb

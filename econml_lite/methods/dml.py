@@ -9,10 +9,10 @@ import numpy as np
 from ..core import scores
 from ..core.folds import fold_columns
 from ..core.learners import works_from_sums
-from ..core.partial_out import require_intercept, require_treatment
 from ..core.plan import Plan, make_splits
 from ..errors import DataError, FormulaError, check_choice, listing, verb
 from ..formula.design import Design, build_design
+from ..formula.requirements import require_intercept, require_treatment
 from ..formula.values import spell
 from ..numerics.rows import Array, side_by_side, sums
 from .dml_fit import DMLFit

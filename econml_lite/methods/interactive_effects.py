@@ -1,56 +1,20 @@
 """Regression with interactive fixed effects."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..core.factors import fit_factors, most_factors, residual_response
+from ..core.factors import fit_factors, residual_response
 from ..core.final_stage import Score, solve
-from ..core.panel import Panel, build_panel, within_variables
+from ..core.panel import build_panel, within_variables
 from ..core.variance import Variance, effective_count
-from ..errors import DataError, check_count, listing, plural, verb
+from ..errors import DataError, listing, verb
 from ..numerics.low_rank import principal_components
 from ..numerics.rows import Array, Groups
-from ..results import Fit, from_design
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class FactorFit(Fit):
-    panel: Panel
-    components: tuple[Array, Array]  # loadings and factors
-    slopes: pd.Series  # of the treatments and the controls
-
-    @property
-    def rank(self) -> int:
-        """The number of factors, beside the unit and period effects."""
-        return self.components[1].shape[1]
-
-    def _frame(self, values: Array, index: pd.Index) -> pd.DataFrame:
-        return pd.DataFrame(values, index, [f"factor {j + 1}" for j in range(self.rank)], copy=True)
-
-    @property
-    def loadings(self) -> pd.DataFrame:
-        """How strongly each unit responds to each factor, in the outcome's units."""
-        return self._frame(self.components[0], self.panel.units)
-
-    @property
-    def factors(self) -> pd.DataFrame:
-        """The common shocks, uncorrelated and of variance one, strongest first."""
-        return self._frame(self.components[1], self.panel.periods)
-
-    def _plots(self) -> dict[str, Callable[["Axes | None"], "Axes"]]:
-        from ..report import panel_plots
-
-        kinds = super()._plots()
-        if self.rank:
-            kinds["factors"] = lambda ax: panel_plots.factors(self.factors, ax)
-        return kinds
+from ..results import from_design
+from .factor_fit import FactorFit, check_room, rank_notes
 
 
 @verb
@@ -135,26 +99,6 @@ _ONE_CLUSTER = (
     "Too few clusters carry the treatment's variation for a valid standard error. For one treated "
     "unit, use synthetic_did or matrix_completion."
 )
-
-
-def check_room(panel: Panel, factors: int | None, slopes: int) -> None:
-    if factors is not None:
-        check_count("factors", factors, 0)
-    rank, shape = 1 + (factors or 0), panel.row.shape  # the two sets of effects cost one more
-    if rank >= min(shape) or rank * (sum(shape) - rank) + slopes >= panel.design.nobs:
-        raise DataError(
-            f"{shape[0]:,} units over {shape[1]:,} periods are too few for the effects, "
-            f"{plural(rank - 1, 'factor')} and {plural(slopes, 'slope')}. Ask for fewer."
-        )
-
-
-def rank_notes(panel: Panel, factors: int | None, chosen: int) -> list[str]:
-    if factors is not None or chosen < most_factors(panel.observed):
-        return []
-    return [
-        f"The criterion chose the most factors that it tries, {chosen}. Errors that persist over "
-        "time do this; check that other values of factors= give a similar estimate."
-    ]
 
 
 def _check_identified(d: Array, z: Array, treatments: list[str]) -> None:

@@ -11,18 +11,18 @@ from ..core import learners
 from ..core.cross_fitting import CrossFitter, Nuisance
 from ..core.features import Features
 from ..core.folds import fold_columns
-from ..core.partial_out import require_intercept
 from ..core.plan import make_splits
 from ..core.rules import LinearRule, RowRule, StackedRule, fit_rule
 from ..core.workers import Workers
-from ..errors import DataError, FormulaError, listing, verb
+from ..errors import FormulaError, listing, verb
+from ..estimates import Printed
 from ..formula.design import INTERCEPT, Design, build_design
 from ..formula.recipe import Recipe
+from ..formula.requirements import require_intercept, require_varying_outcome
 from ..numerics.rows import Array, variances
 from ..report import summary as summaries
 from ..report.grid import Grid
 from ..report.numbers import number
-from ..results import Printed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -150,10 +150,7 @@ def prediction_design(
     require_intercept(design, "A learner")
     if len(design.z):
         raise FormulaError("Prediction has no use for instruments. Remove the third part.")
-    if np.ptp(design.y) == 0:
-        raise DataError(
-            f"The outcome {design.outcome_name} does not vary, so there is nothing to learn."
-        )
+    require_varying_outcome(design)
     kind = "probability" if np.isin(design.y, (0, 1)).all() else "mean"
     features = Features([part for part in (design.d, design.x) if len(part)] or [design.x])
     return design, features, Nuisance(design.outcome_name, design.y, kind=kind)

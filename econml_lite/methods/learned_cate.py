@@ -18,11 +18,12 @@ from ..core.signals import Modifiers, Signal
 from ..core.validation import SHARES, Judge, sequential_folds, share_ahead
 from ..core.workers import FEW_CELLS, Workers
 from ..errors import DataError, FormulaError, check_count
+from ..estimates import Estimates, Test
 from ..formula.recipe import Recipe
 from ..numerics.rows import Array, means, weighted
-from ..results import Estimates, Fit, Test
+from ..results import Fit
+from .cate_fit import FINAL_STAGES, described, with_bands
 from .dml_fit import DMLFit
-from .linear_cate import FINAL_STAGES, described, with_bands
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

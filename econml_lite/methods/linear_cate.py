@@ -10,26 +10,25 @@ import pandas as pd
 
 from ..core import joint
 from ..core.final_stage import Score, Solution
-from ..core.partial_out import dropped_note
 from ..core.projection import Basis, first_stage, project
 from ..core.repeats import median_rule
-from ..core.signals import Modifiers
+from ..core.signals import THIN, Modifiers
 from ..core.variance import Variance
 from ..core.weak_instruments import WEAK_BELOW, wald
-from ..errors import DataError, FormulaError, listing
+from ..errors import DataError, FormulaError, dropped_note, listing
+from ..estimates import Test, check_level, f_test
 from ..formula.coding import code_terms
 from ..formula.design import INTERCEPT, Design
 from ..formula.values import Factor, Logical
 from ..numerics.rows import Array, weighted
-from ..results import Fit, Test, check_level, f_test
+from ..results import Fit
+from .cate_fit import FINAL_STAGES, described, with_bands
 from .dml_fit import DMLFit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-FINAL_STAGES = {"slope": "R-learner", "ate": "doubly robust learner"}
 CURVE_POINTS, MOST_CURVES = 200, 5
-THIN = 10  # a group with fewer rows or clusters has an unreliable error
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -156,37 +155,6 @@ class LinearCATE(Fit):
             return effect_plots.groups(self.predict(new), name, label, ax, title)
         curves = {k: self.predict(new.assign(**v)) for k, v in (levels or {"effect": {}}).items()}
         return effect_plots.curves(curves, label, title, ax)
-
-
-def with_bands(estimates: Any, seed: int) -> pd.DataFrame:
-    """Estimates in the layout of `predict`."""
-    bands = estimates.confint(joint=True, seed=seed).set_axis(["band_low", "band_high"], axis=1)
-    columns = [estimates.coef.rename("effect"), estimates.se, estimates.confint(), bands]
-    return pd.concat(columns, axis=1)
-
-
-def described(
-    fit: DMLFit,
-    at: int,
-    modifiers: Modifiers,
-    facts: dict[str, Any],
-    notes: Sequence[str],
-    warnings: Sequence[str] = (),
-) -> dict[str, Any]:
-    """The fields of a `Fit` that say what the model was."""
-    model = modifiers.design.model
-    inherited = {k: v for k, v in fit.facts.items() if k != "Spread across splits"}
-    own = {name: str(value) for name, value in facts.items() if value is not None}
-    return {
-        "method": "CATE",
-        "formula": f"effect of {fit.names[at]} {' '.join(model.text.split())}",
-        "outcome": fit.outcome,
-        "nobs": len(modifiers.rows),
-        "roles": {**fit.roles, "Effect varies with": model.labels("treatments")},
-        "facts": inherited | {"Standard errors": str(modifiers.variance)} | own,
-        "notes": (*modifiers.notes, *notes),
-        "warnings": (*fit.warnings, *warnings),
-    }
 
 
 def _is_one_grouping(design: Design) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +10,12 @@ import pandas as pd
 from ..core.completion import complete, cross_validate, linked
 from ..core.panel import adoption_dates, build_panel, within_variables
 from ..core.placebos import treated_cells
-from ..errors import DataError, FormulaError, plural, verb
+from ..errors import (
+    DataError,
+    check_positive,
+    plural,
+    verb,
+)
 from ..numerics.rows import Array
 from .counterfactual_fit import CounterfactualFit, check_draws, counterfactual_fields
 
@@ -75,8 +79,8 @@ def matrix_completion(
     [5.0]
     """
     check_draws(draws, seed)
-    if penalty is not None and not (isinstance(penalty, Real) and 0 < penalty < np.inf):
-        raise FormulaError(f"penalty must be a positive number, not {penalty!r}.")
+    if penalty is not None:
+        check_positive("penalty", penalty)
     panel = build_panel("matrix_completion", formula, data, unit, time)
     panel, adoption = adoption_dates(panel, "matrix_completion")
     treated = treated_cells(adoption, panel.row.shape[1]) & panel.observed

@@ -5,16 +5,11 @@ from typing import Any
 
 from ..core import instrumental
 from ..core.final_stage import Score, solve
-from ..core.partial_out import (
-    Within,
-    absorb_effects,
-    drop_redundant_instruments,
-    effects_leverage,
-    require_treatment,
-)
+from ..core.partial_out import Within, absorb_effects, drop_redundant_instruments, effects_leverage
 from ..core.variance import Variance, check_spare_rows
 from ..errors import DataError, FormulaError, check_choice, listing, verb
 from ..formula.design import Design, build_design
+from ..formula.requirements import require_treatment
 from ..numerics.least_squares import LeastSquares
 from .ols_fit import LeastSquaresFit
 

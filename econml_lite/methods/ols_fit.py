@@ -10,15 +10,16 @@ from scipy import special
 
 from ..core import instrumental
 from ..core.final_stage import Score, Solution
-from ..core.partial_out import Within, dropped_note, spreads
+from ..core.partial_out import Within, spreads
 from ..core.variance import Variance, check_spare_rows
 from ..core.weak_instruments import FirstStage
-from ..errors import DataError
+from ..errors import DataError, dropped_note
+from ..estimates import Test, f_test
 from ..formula.design import INTERCEPT, Design
 from ..formula.recipe import Recipe
 from ..numerics.least_squares import LeastSquares
 from ..numerics.rows import Array, side_by_side, sums_of_squares
-from ..results import Fit, Test, f_test, from_design, residual_pair
+from ..results import Fit, from_design, residual_pair
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,5 @@
 """High-dimensional latent panel quantile regression."""
 
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,10 @@ from ..core.latent_quantile import (
     post_selection_fit,
 )
 from ..core.panel import build_panel, within_variables
-from ..errors import DataError, FormulaError, check_count, verb
+from ..errors import DataError, check_count, check_share, verb
 from ..numerics.low_rank import demean, principal_components
 from ..results import from_design
-from .interactive_effects import FactorFit, check_room, rank_notes
+from .factor_fit import FactorFit, check_room, rank_notes
 
 
 @verb
@@ -62,8 +61,7 @@ def panel_quantile(
     >>> el.panel_quantile("y ~ d", panel, unit="i", time="t").coef.round(1).tolist()
     [1.0]
     """
-    if not isinstance(tau, Real) or not 0 < tau < 1:
-        raise FormulaError(f"tau must be one number between 0 and 1, not {tau!r}.")
+    check_share("tau", tau)
     check_count("seed", seed, 0)
     panel = build_panel("panel_quantile", formula, data, unit, time)
     design, k = panel.design, len(panel.design.d)

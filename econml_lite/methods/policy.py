@@ -12,14 +12,20 @@ from ..core import scores
 from ..core.final_stage import Score, solve
 from ..core.questions import Questions
 from ..core.repeats import Repeat, median_rule
-from ..core.signals import Modifiers
+from ..core.signals import THIN, Modifiers
 from ..core.validation import sequential_folds
-from ..errors import FormulaError, check_count, listing, plural, verb
+from ..errors import (
+    FormulaError,
+    check_count,
+    check_number,
+    listing,
+    plural,
+    verb,
+)
+from ..estimates import Estimates
 from ..numerics.policy_tree import TreeSearch, assign
 from ..numerics.rows import Array, means, side_by_side, take_rows, weighted
-from ..results import Estimates
 from .dml_fit import DMLFit
-from .linear_cate import THIN
 from .policy_fit import Policy
 
 MAX_DEPTH = 4
@@ -197,9 +203,6 @@ def _check_options(depth: int, budget: float, min_leaf: int, bins: int) -> None:
             f"depth can be at most {MAX_DEPTH}. For a richer rule, treat those whose effect in "
             "fit.cate(..., learner='stack') exceeds the cost."
         )
-    if not isinstance(budget, Real) or not 0 < budget <= 1:
-        raise FormulaError(
-            f"budget is the largest share to treat, above 0 and at most 1, not {budget!r}."
-        )
+    check_number("budget", budget, "a share to treat, above 0 and at most 1", lambda v: 0 < v <= 1)
     if budget < 1 and depth > 2:
         raise FormulaError("A budget needs the exact search, so use depth=1 or depth=2.")

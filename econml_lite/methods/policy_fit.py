@@ -9,11 +9,11 @@ import pandas as pd
 
 from ..core.features import Features
 from ..core.questions import Questions
+from ..estimates import Estimates, Printed
 from ..numerics.policy_tree import Split, assign
 from ..report import summary as summaries
 from ..report.grid import Grid
 from ..report.numbers import interval, number
-from ..results import Estimates, Printed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,15 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..core.final_stage import solve
-from ..core.partial_out import (
-    require_intercept,
-    require_treatment,
-)
 from ..core.plugin import PluginPenalty
 from ..core.selection import Selection
 from ..core.variance import Variance
 from ..errors import FormulaError, check_choice, verb
 from ..formula.design import Design, build_design
+from ..formula.requirements import require_intercept, require_treatment
 from ..results import Fit, from_design, residual_pair
 
 SELECTIONS = {"partial_out": "partialling out", "double": "double selection"}

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..core.partial_out import dropped_note
 from ..core.quantile_estimators import QuantileEstimate, joint_covariance
 from ..core.variance import Variance
-from ..errors import listing
+from ..errors import dropped_note, listing
 from ..formula.design import INTERCEPT, Design
 from ..numerics.matrix import Matrix
 from ..numerics.quantile import check_loss

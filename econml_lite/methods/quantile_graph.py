@@ -11,12 +11,12 @@ import pandas as pd
 from ..core.quantile_edges import family_wise_pvalues, node_tests, refuse_explained, spread_term
 from ..core.workers import Workers
 from ..errors import DataError, FormulaError, check_count, listing, plural, verb
+from ..estimates import Printed, check_level
 from ..formula.design import Design, build_design
 from ..numerics.least_squares import LeastSquares
 from ..numerics.rows import Array, side_by_side
 from ..report import summary as summaries
 from ..report.grid import Grid
-from ..results import Printed, check_level
 from .quantile_regression import check_quantiles
 
 MAX_NODES = 500

@@ -8,18 +8,22 @@ from typing import Any
 import numpy as np
 
 from ..core import quantile_estimators as estimators
-from ..core.partial_out import (
-    Targets,
-    check_identified,
-    require_intercept,
-    require_treatment,
-)
+from ..core.partial_out import Targets, check_identified
 from ..core.quantile_estimators import QuantileEstimate
 from ..core.quantile_penalty import L1Quantile
 from ..core.variance import Variance
 from ..core.workers import Workers
-from ..errors import DataError, FormulaError, check_choice, check_count, listing, verb
+from ..errors import (
+    DataError,
+    FormulaError,
+    check_choice,
+    check_count,
+    check_positive,
+    listing,
+    verb,
+)
 from ..formula.design import Design, build_design
+from ..formula.requirements import require_intercept, require_treatment, require_varying_outcome
 from ..numerics.quantile import QuantileProblem
 from ..results import Fit
 from .ols import ols
@@ -157,8 +161,8 @@ def _check_options(selection: Any, vcov: str, cluster: Any, penalty: Any, seed: 
             raise FormulaError(f"vcov={vcov!r} is only available without selection. Drop one.")
     if penalty is not None and selection is None:
         raise FormulaError("penalty= needs a selection, such as selection='l1'.")
-    if penalty is not None and not (isinstance(penalty, Real) and 0 < float(penalty) < np.inf):
-        raise FormulaError(f"penalty must be a positive number, not {penalty!r}.")
+    if penalty is not None:
+        check_positive("penalty", penalty)
 
 
 def _check_design(design: Design, selection: str | None) -> None:
@@ -173,5 +177,5 @@ def _check_design(design: Design, selection: str | None) -> None:
         require_treatment(design)
     if len(parts) == 2:
         check_identified(design.x.matrix(design.intercept), Targets.of(design))
-    elif np.ptp(design.y) == 0:
-        raise DataError(f"The outcome {design.outcome_name} is constant in the rows used.")
+    else:
+        require_varying_outcome(design)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,11 +10,16 @@ import pandas as pd
 from ..core.bias_bounds import BiasScale, equal_shares, strength
 from ..core.joint import t_quantile
 from ..core.repeats import Repeat, median_rule
-from ..errors import FormulaError, check_choice
+from ..errors import (
+    FormulaError,
+    check_choice,
+    check_correlation,
+    check_number,
+)
+from ..estimates import Printed, check_level
 from ..formula.evaluate import columns_in
 from ..report import summary as summaries
 from ..report.numbers import cell
-from ..results import Printed, check_level
 from .dml_fit import DMLFit
 
 if TYPE_CHECKING:
@@ -152,10 +156,9 @@ def analyse(
     for name, share in shares.items():
         if share is None:
             shares[name] = float(mark[name]) if mark else DEFAULT_SHARE
-        elif not isinstance(share, Real) or not 0 <= share < 1:
-            raise FormulaError(f"{name} is a share, at least 0 and below 1, not {share!r}.")
-    if not isinstance(rho, Real) or not -1 <= rho <= 1:
-        raise FormulaError(f"rho is a correlation, from -1 to 1, not {rho!r}.")
+        else:
+            check_number(name, share, "a share, at least 0 and below 1", lambda v: 0 <= v < 1)
+    check_correlation("rho", rho)
     cf_y, cf_d = (float(share or 0) for share in shares.values())
     estimate = float(fit.estimates[0])
     return Sensitivity(fit.names[0], estimate, scales, cf_y, cf_d, rho, level, fit.df, mark)

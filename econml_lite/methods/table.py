@@ -8,11 +8,12 @@ from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from ..errors import FormulaError, check_count, listing, suggestion, verb
+from ..estimates import TIDY
 from ..formula.design import INTERCEPT
 from ..report.comparison import Column, side_by_side
 from ..report.grid import Grid
 from ..report.labels import checked_labels, labelled
-from ..results import TIDY, Fit
+from ..results import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

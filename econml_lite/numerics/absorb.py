@@ -187,13 +187,21 @@ def _split(coef: Array, effects: Sequence[Groups]) -> list[Array]:
 def singletons(effects: Sequence[Groups]) -> Array:
     """Rows alone in a group, and rows left alone once those go. They carry no information."""
     alone = np.zeros(len(effects[0].codes), dtype=bool)
-    sizes = [groups.sizes.copy() for groups in effects]
-    while lonely := [(s == 1)[g.codes] for g, s in zip(effects, sizes, strict=True) if 1 in s]:
-        rows = np.flatnonzero(np.any(lonely, axis=0) & ~alone)
+    if not any(1 in groups.sizes for groups in effects):
+        return alone
+    # Once a group has one row left, the sum of its rows' positions says which.
+    positions = np.arange(len(alone))
+    left = [np.array([g.sizes, group_sums(positions, g.codes, g.count)], int) for g in effects]
+    changed = [np.arange(groups.count) for groups in effects]
+    while True:
+        found = [total[at[size[at] == 1]] for (size, total), at in zip(left, changed, strict=True)]
+        if not len(rows := np.unique(np.concatenate(found))):
+            return alone
         alone[rows] = True
-        for groups, size in zip(effects, sizes, strict=True):
-            np.subtract.at(size, groups.codes[rows], 1)
-    return alone
+        changed = [groups.codes[rows] for groups in effects]
+        for (size, total), at in zip(left, changed, strict=True):
+            np.subtract.at(size, at, 1)
+            np.subtract.at(total, at, rows)
 
 
 def parameters(effects: Sequence[Groups], clusters: Sequence[Groups] = ()) -> int:

@@ -7,6 +7,8 @@ import numpy as np
 
 from .threads import one_thread
 
+MAX_STEPS = 2000
+
 
 class Trial(NamedTuple):
     objective: float
@@ -16,9 +18,7 @@ class Trial(NamedTuple):
 
 
 @one_thread()  # SciPy's optimiser and NumPy's products would fight for the cores
-def descend(
-    evaluate: Callable[[np.ndarray], Trial], start: np.ndarray, steps: int = 2000
-) -> tuple[np.ndarray, Trial]:
+def descend(evaluate: Callable[[np.ndarray], Trial], start: np.ndarray) -> tuple[np.ndarray, Trial]:
     """The last point tried, and its trial. The function should have curvature near one."""
     from scipy.optimize import minimize
 
@@ -37,7 +37,7 @@ def descend(
                 raise StopIteration
         return trial.objective / scale**2, trial.gradient / scale
 
-    options = {"ftol": 0, "gtol": 0, "maxiter": steps}
+    options = {"ftol": 0, "gtol": 0, "maxiter": MAX_STEPS}
     try:
         end = minimize(scaled, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
     except StopIteration:

@@ -72,7 +72,7 @@ def _penalised_step(
 ) -> Array:
     moments = Standardised.of(matrix, working, curvature).rescaled(scale)
     cross = moments.cross[:, 0]
-    if not lasso:
+    if ridge and not lasso:  # both are zero where no column moves with the target
         return moments.matrix_coef(Ridge(moments).solve(cross, ridge), 0)
     penalty = np.where(moments.varies, lasso, np.inf)
     solution = solve_lasso(moments.gram, cross, penalty, moments.standard_coef(coef), ridge)

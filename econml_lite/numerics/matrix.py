@@ -212,7 +212,8 @@ class Matrix:
         shift = None
         if self.shift is not None and other.shift is not None:
             shift = np.r_[self.shift, other.shift[1:]]
-        parts = [(self.rows, self.index), (other.rows, other.index)]
+        # Any block may draw on any of an indexed matrix's stored rows, so they are built once.
+        parts = [(m.rows if m.index is None else m.rows[:], m.index) for m in (self, other)]
         cells = None
         if self.index is not None and (other.index is not None or other.n_columns <= 2):
             keys = other.to_array().T if other.index is None else [other.index]
@@ -244,8 +245,8 @@ class Matrix:
         coef[0] += self.shift @ coef
         return coef
 
-    def _blocks(self, cells: int = BLOCK_CELLS, least: int = 2048) -> Iterator[tuple[slice, Array]]:
-        size = max(cells // max(self.n_columns, 8), least)
+    def _blocks(self, least: int = 2048) -> Iterator[tuple[slice, Array]]:
+        size = max(BLOCK_CELLS // max(self.n_columns, 8), least)
         for start in range(0, max(self.n_stored, 1), size):
             rows = slice(start, start + size)
             yield rows, self.rows[rows]

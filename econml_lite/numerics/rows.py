@@ -144,6 +144,10 @@ class Groups:
     def mass(self, weights: Array | None) -> Array:
         return self.sizes if weights is None else group_sums(weights, self.codes, self.count)
 
+    def take(self, rows: Array) -> "Groups":
+        """The groups that occur in these rows."""
+        return Groups.of(self.codes[rows])
+
     def examples(self) -> Array:
         """The position of one row from each group."""
         rows = np.empty(self.count, dtype=np.intp)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from .matrix import upper_triangle
+
 TIE = 1e-10  # a ridge that only breaks ties, once the average column has length one
 
 
@@ -58,6 +60,9 @@ def _nonnegative_ridge(systems: np.ndarray, goals: np.ndarray, ridge: np.ndarray
     The optimum is u = max(0, A'r) with (ridge I + A_+ A_+') r = goal, where A_+ holds the
     columns in use. Guess those columns and solve; a guess that reproduces itself is exact.
     """
+    if len(systems) and systems.shape[1] > systems.shape[2] + 1:  # fewer rows, the same fit
+        reduced = upper_triangle(np.dstack([systems, goals]))
+        systems, goals = reduced[..., :-1], reduced[..., -1]
     problems, rows, columns = systems.shape
     weights = np.ones((problems, columns))
     unsolved = np.arange(problems)

@@ -1,0 +1,29 @@
+"""Kernel density estimates."""
+
+import numpy as np
+
+from .rows import Array, variances
+
+BINS_PER_WIDTH = 16
+KERNEL_REACH = 4  # in bandwidths
+FARTHEST = 2000  # bandwidths from the median, beyond which values are left out
+
+
+def kernel_density(values: Array, mass: Array) -> tuple[Array, Array, float]:
+    """Gaussian kernels with Silverman's bandwidth, summed over a fine histogram.
+
+    Returns the grid, the heights, and the share of the mass that was left out.
+    """
+    sd = np.sqrt(variances(values, mass))
+    low, median, high = np.quantile(values, [0.25, 0.5, 0.75], weights=mass, method="inverted_cdf")
+    effective_rows = mass.sum() ** 2 / (mass @ mass)
+    width = 0.9 * (min(sd, (high - low) / 1.34) or sd) * effective_rows**-0.2
+    step = width / BINS_PER_WIDTH
+    near = np.abs(values - median) <= FARTHEST * width
+    bins = np.rint((values[near] - median) / step).astype(int)
+    shares = np.bincount(bins - bins.min(), mass[near]) / mass.sum()
+    reach = np.arange(-KERNEL_REACH * BINS_PER_WIDTH, KERNEL_REACH * BINS_PER_WIDTH + 1)
+    kernel = np.exp(-((reach / BINS_PER_WIDTH) ** 2) / 2) / (width * np.sqrt(2 * np.pi))
+    height = np.convolve(shares, kernel)
+    grid = median + step * (bins.min() + reach[0] + np.arange(len(height)))
+    return grid[::2], height[::2], 1 - shares.sum()
