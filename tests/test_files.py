@@ -196,7 +196,7 @@ def test_other_formats_give_the_same_frame(tmp_path, suffix, write):
 
 def test_a_workbook_with_a_cover_and_a_title(tmp_path):
     frame = CLEAN.assign(rate=[1.234, 2.345, 10], day=pd.date_range("2020-01-30", periods=3))
-    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+    with pd.ExcelWriter(tmp_path / "a.xlsx", engine="openpyxl") as book:
         pd.DataFrame({"About": ["A survey"]}).to_excel(book, sheet_name="cover", index=False)
         frame.to_excel(book, sheet_name="data", index=False, startrow=2, startcol=1)
         book.sheets["data"]["A1"] = "Wages by city"
