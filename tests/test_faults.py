@@ -237,3 +237,36 @@ def test_the_default_stack_copes_with_an_arm_that_has_fewer_rows_than_columns(es
     assert abs(fit.coef["d"] - 1) < 3 * fit.se["d"] < 1
     assert fit.stacking_weights["linear"].isna().tolist() == [False, True, False]
     assert "nan" not in str(fit).lower()
+
+
+@pytest.mark.parametrize("size", [2, 4, 10])
+def test_small_blocks_do_not_inflate_the_default_slope(size):
+    generator, row = np.random.default_rng(size), np.arange(400)
+    trial = pd.DataFrame({"block": row // size, "d": row % 2})
+    trial["y"] = 5 * trial.d + generator.normal(0, 3, 400)[trial.block] + generator.normal(size=400)
+    fit = el.dml("y ~ d | factor(block)", trial, repeats=1)
+    assert fit.coef["d"] == pytest.approx(trial.groupby("d").y.mean().diff()[1], abs=0.1)
+    left = trial[["y", "d"]] - fit.predictions[["y", "d"]]
+    assert fit.coef["d"] == pytest.approx(left.y @ left.d / (left.d @ left.d))
+    assert fit.nuisances.loc["y", "RMSE"] == pytest.approx(np.sqrt(np.mean(left.y**2)))
+
+
+def test_a_target_that_is_constant_in_an_inner_fold_does_not_stop_the_lasso():
+    data = {
+        "y": [0] * 7 + [1, 2] + [0] * 6,
+        "d": [0] * 8 + [1] + [0] * 6,
+        "s": list("aaabbbcccaaabbb"),
+        "x": [2, 2, 0, 0, 2, 0, 2, 2, 0, 0, 1, 0, 2, 2, 2],
+        "unit": np.arange(15) // 3,
+    }
+    assert el.dml("y ~ d | s + x", data, cluster="unit").coef["d"] == pytest.approx(2, abs=0.3)
+
+
+def test_data_without_noise_give_the_exact_effect():
+    i, t = np.indices((10, 6)).reshape(2, -1)
+    d = 1 * ((i < 4) & (t > 2))
+    panel = {"i": i, "t": t, "d": d, "y": 2 * d + i + t, "flat": 3 + 2 * d}
+    fit = el.interactive_effects("y ~ d", panel, unit="i", time="t")
+    assert (fit.rank, fit.coef["d"]) == (0, pytest.approx(2))
+    bounds = el.dml("flat ~ d | t", panel, estimand="ate", repeats=1).sensitivity()
+    assert (bounds.bounds, bounds.robustness_value) == (pytest.approx((2, 2)), 1)

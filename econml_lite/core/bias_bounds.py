@@ -37,7 +37,7 @@ class BiasScale:
             nu2 = float(means(nu2_signal, weights))
         sigma2 = float(means(miss**2, weights))
         scale = (sigma2 * (nu2_signal - nu2) + nu2 * (miss**2 - sigma2)) / (
-            2 * np.sqrt(sigma2 * nu2)
+            2 * np.sqrt(sigma2 * nu2) or 1
         )
         scale = weighted(scale, weights) / (len(miss) if weights is None else sums(weights))
         n, used = len(miss), solution.score.partialled

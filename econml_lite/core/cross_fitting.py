@@ -112,11 +112,20 @@ class CrossFitter:
                 for member, learner in enumerate(chosen[at])
             ]
             result = self._combine(nuisance, chosen[at], columns)
-            if self.yardsticks and not trainings.of(at, False)[0].wide:
-                line = self._linear(QuickLinear("OLS"), *trainings.of(at, False), False)
-                result.errors["(linear)"] = self._error(nuisance, line)
-            learned.append(result)
+            learned.append(self._beside_ols(result, trainings, at))
         return learned
+
+    def rescored(self, learned: Learned, nuisance: Nuisance, predictions: Array) -> Learned:
+        """The same stack, judged as a step towards these predictions of another nuisance."""
+        errors = {"(final)": self._error(nuisance, predictions)}
+        result = Learned(nuisance, predictions, errors, learned.weights)
+        return self._beside_ols(result, _Trainings(self, [nuisance]), 0)
+
+    def _beside_ols(self, result: Learned, trainings: "_Trainings", at: int) -> Learned:
+        if self.yardsticks and not trainings.of(at, False)[0].wide:
+            line = self._linear(QuickLinear("OLS"), *trainings.of(at, False), False)
+            result.errors["(linear)"] = self._error(result.nuisance, line)
+        return result
 
     def learners_for(self, nuisance: Nuisance) -> list[Learner]:
         among = nuisance.among

@@ -6,7 +6,7 @@ from math import ceil, sqrt
 
 import numpy as np
 
-from ..errors import DataError, FormulaError, check_count
+from ..errors import DataError, FormulaError, check_count, plural
 from ..numerics.partitioned import by_row, partition_number
 from ..numerics.rows import Array, Groups, take_rows
 
@@ -79,10 +79,12 @@ def random_split(
     clusters = _coarsest(clusters)
     units = min((groups.count for groups in clusters), default=len(strata))
     side = max(ceil(sqrt(n_folds)), 3)
-    if n_folds > MAX_FOLDS or units < (side if len(clusters) == 2 else n_folds):
+    if n_folds > MAX_FOLDS:
+        raise DataError(f"folds={n_folds} is too many: the limit is {MAX_FOLDS}.")
+    if units < (side if len(clusters) == 2 else n_folds):
         raise DataError(
-            f"folds={n_folds} is too many: there are {units:,} {'clusters' if clusters else 'rows'}"
-            f", and the limit is {MAX_FOLDS}. Ask for fewer folds."
+            f"{plural(units, 'cluster' if clusters else 'row')} are too few for {n_folds} folds. "
+            "Pass a smaller folds=, or use a method that does not cross-fit, such as el.ols."
         )
     if len(clusters) < 2:
         n_cells = n_folds * _cells_per_fold(n_folds)

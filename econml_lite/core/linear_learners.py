@@ -119,8 +119,8 @@ class Unpenalised(LinearLearner):
         rank, coef = data.remember(("ols", cells.tobytes()), lambda: self._solve(data, cells))
         if rank >= data.counts[cells].sum():
             raise DataError(
-                f"learner='linear' has {rank:,} columns and no more rows to train on. "
-                "Use learner='lasso', or fewer controls."
+                f"The linear learner has {rank:,} columns and no more rows to train on. "
+                "Choose another learner, such as 'lasso', or use fewer controls."
             )
         return coef[:, target]
 

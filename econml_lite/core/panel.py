@@ -95,7 +95,8 @@ def build_panel(
         i, t = np.divmod(np.flatnonzero(np.bincount(cell) > 1), periods.count)
         raise DataError(
             f"More than one row has the same {time} (such as {panel.periods[t[0]]}) for "
-            f"{panel.named(np.unique(i))}. Drop or average the repeats."
+            f"{panel.named(np.unique(i))}. Drop or average the repeats or, if a change of the "
+            "clocks made them, convert the times to UTC."
         )
     return panel
 

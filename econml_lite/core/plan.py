@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ..errors import DataError, FormulaError, check_count
@@ -9,6 +10,7 @@ from ..formula.design import Design
 from ..formula.evaluate import columns_in
 from ..numerics.rows import Array, sums_of_squares
 from . import learners, scores
+from .blocked import learn_net_of, slopes_if_blocked
 from .cross_fitting import CrossFitter
 from .features import Features
 from .final_stage import solve
@@ -64,17 +66,24 @@ class Plan:
         problems = [self._problem(design, controls, targets, group) for group in self._groups()]
         chosen = learners.by_role(self.learner)
         known_role = "instrument" if len(design.z) else "treatment"
+        piloted = (
+            self.estimand is scores.slope and not len(design.z) and chosen["outcome"] == "stack"
+        )
+        pilots = [
+            slopes_if_blocked(x.matrix, data, clusters) if piloted else None for x, data in problems
+        ]
         repeats = []
         with Workers(self.n_jobs, len(self.splits) * len(problems), "Cross-fitting") as workers:
             for r, split in enumerate(self.splits):
                 learned, solutions = [], []
-                for features, data in problems:
+                for (features, data), pilot in zip(problems, pilots, strict=True):
                     seed = self.seed * 1000 + r
                     fitter = CrossFitter(
                         features, chosen, split, seed, workers, design.weights, clusters, r == 0
                     )
                     recorder = Recorder(fitter, self.clip, self.known, known_role)
-                    found = run_score(self.estimand, data, recorder, within.parameters)
+                    learn = recorder if pilot is None else partial(learn_net_of, pilot, recorder)
+                    found = run_score(self.estimand, data, learn, within.parameters)
                     solutions += [solve(score, design.weights) for score in found]
                     learned += recorder.learned
                 repeats.append(Repeat(split, learned, solutions))

@@ -10,7 +10,7 @@ from ..numerics.rows import Array, means, sums_of_squares
 from .cross_fitting import CrossFitter, Learned, Nuisance, nuisance_weights
 from .final_stage import Score, Solution
 from .folds import Split
-from .scores import Estimand, Observed
+from .scores import Estimand, Learn, Observed
 
 
 def default_repeats(n_units: int) -> int:
@@ -62,8 +62,8 @@ def clip_bounds(clip: float | None, share: float) -> tuple[float, float]:
     return clip or min(0.01, share / 4), 1 - (clip or min(0.01, (1 - share) / 4))
 
 
-def run_score(estimand: Estimand, data: Observed, recorder: Recorder, absorbed: int) -> list[Score]:
-    found = estimand(data, recorder)
+def run_score(estimand: Estimand, data: Observed, learn: Learn, absorbed: int) -> list[Score]:
+    found = estimand(data, learn)
     scores = list(found) if isinstance(found, list | tuple) else [found]
     if not all(isinstance(s, Score) and np.shape(s.outcome) == np.shape(data.y) for s in scores):
         raise FormulaError(

@@ -56,7 +56,8 @@ def check_room(panel: Panel, factors: int | None, slopes: int) -> None:
     if rank >= min(shape) or rank * (sum(shape) - rank) + slopes >= panel.design.nobs:
         raise DataError(
             f"{shape[0]:,} units over {shape[1]:,} periods are too few for the effects, "
-            f"{plural(rank - 1, 'factor')} and {plural(slopes, 'slope')}. Ask for fewer."
+            f"{plural(rank - 1, 'factor')} and {plural(slopes, 'slope')}. "
+            + ("Ask for fewer factors." if factors else "Use fewer controls, or el.did.")
         )
 
 

@@ -184,8 +184,8 @@ def _sorted_groups(
     members = count - np.floor(ahead * count + 1e-9) == labels.to_numpy()[:, None]
     if (smallest := members.sum(axis=1).min()) < ROWS_PER_GROUP:
         raise DataError(
-            f"With groups={count}, one group has only {smallest} held-out rows. Ask for fewer "
-            "groups, or drop learner= and give the shape in the formula."
+            f"One of the {count} groups has only {smallest} held-out rows. Pass a smaller "
+            "groups=, or drop learner= and give the shape in the formula."
         )
     table = _table(judge, labels, judge.group_effects(members), seed)
     return table.assign(predicted=judge.group_means(predicted, members))

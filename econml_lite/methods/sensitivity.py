@@ -87,6 +87,8 @@ class Sensitivity(Printed):
 
         if distance(0) <= 0:
             return 0.0
+        if not all(s.sigma2 for s in self.scales):  # nothing is left for a confounder to explain
+            return 1.0
         ample = 2 * max(abs(s.estimate) / np.sqrt(s.sigma2 * s.nu2) for s in self.scales)
         needed = brentq(distance, 0, ample, xtol=1e-14 * ample)
         return equal_shares(needed / abs(self.rho)) if self.rho else 1.0
@@ -174,6 +176,8 @@ def _benchmark(
 ) -> dict[str, float | str]:
     """Refit on the same folds without these controls, and see how much they were explaining."""
     design, names = fit.plan.design, [names] if isinstance(names, str) else list(names)
+    if not len(design.x):
+        raise FormulaError("A benchmark is one of the fit's controls, and this fit has none.")
     for name in names:
         check_choice("benchmark", name, design.columns_of("controls"))
     nodes = design.model.variables

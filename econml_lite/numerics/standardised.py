@@ -76,8 +76,9 @@ class Standardised:
         scale = _scale(matrix, np.diag(gram), mean, mass)
         gram /= np.outer(scale, scale)
         cross = (cross - np.outer(mean, cross[0])) / scale[:, None]
-        squares = np.maximum(squares - mass * target_mean**2, 0)
-        return cls(mass, mean, scale, gram, cross, target_mean + centre, squares)
+        spread = squares - mass * target_mean**2
+        varies = spread > 1e-14 * squares  # or a Lasso would chase rounding error
+        return cls(mass, mean, scale, gram, cross * varies, target_mean + centre, spread * varies)
 
     @property
     def varies(self) -> Array:
