@@ -270,3 +270,15 @@ def test_data_without_noise_give_the_exact_effect():
     assert (fit.rank, fit.coef["d"]) == (0, pytest.approx(2))
     bounds = el.dml("flat ~ d | t", panel, estimand="ate", repeats=1).sensitivity()
     assert (bounds.bounds, bounds.robustness_value) == (pytest.approx((2, 2)), 1)
+
+
+def test_quantiles_on_hours_equal_those_on_whole_numbers():
+    """Hours become fractions of a day, whose rounding turns ties into near ties."""
+    for seed in range(30):
+        generator = np.random.default_rng(seed)
+        i, t = np.indices((generator.integers(4, 12), generator.integers(4, 9))).reshape(2, -1)
+        data = pd.DataFrame({"d": 1 * ((i % 2 == 0) & (t > 1)), "t": t})
+        data["hour"] = pd.date_range("2020-03-08", periods=9, freq="h")[t]
+        data["y"] = data.d + t + (generator.random(len(t)) < 0.3)
+        whole, hours = (el.quantile_regression(f"y ~ d + {x}", data) for x in ("t", "hour"))
+        assert hours.objective == pytest.approx(whole.objective, abs=1e-7)

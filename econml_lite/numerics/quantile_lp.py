@@ -19,6 +19,7 @@ from .rows import Array
 
 MAX_STEPS = 500
 ROUNDING = 1e-12
+NEAR_TIE = 1e-9  # the search cannot always tell rows this close to the fit from those on it
 
 
 class QuantileFit(NamedTuple):
@@ -39,6 +40,18 @@ class Point(NamedTuple):
 
 def interior_point(x: Array, y: Array, w: Array, tau: float, start: Array) -> QuantileFit:
     """Minimise sum w rho_tau(y - x b). Give y a size near 1, and x'x / n near the identity."""
+    for rounding in (ROUNDING, NEAR_TIE):
+        if fit := _search(x, y, w, tau, start, rounding):
+            return fit
+    raise DataError(
+        f"The quantile regression at tau={tau:g} did not converge. "
+        "Look for nearly collinear regressors or extreme weights."
+    )
+
+
+def _search(
+    x: Array, y: Array, w: Array, tau: float, start: Array, rounding: float
+) -> QuantileFit | None:
     point = _first_point(x, y, w, tau, start)
     pull, on_fit = np.zeros(len(y)), np.ones(len(y), dtype=bool)
     for _ in range(MAX_STEPS):
@@ -46,20 +59,17 @@ def interior_point(x: Array, y: Array, w: Array, tau: float, start: Array) -> Qu
         last_pull, pull = pull, 1 / (point.u / point.rest + point.v / point.a)
         last_on_fit, on_fit = on_fit, pull > last_pull
         settled = np.count_nonzero(on_fit != last_on_fit) <= 2
-        if settled and (fit := _exact_fit(x, y, w, tau, point, on_fit)):
+        if settled and (fit := _exact_fit(x, y, w, tau, point, on_fit, rounding)):
             return fit
         point = _next_point(x, w, tau, point, pull)
         if not min(point.u.min(), point.v.min()) > 1e-100:
             break
-    raise DataError(
-        f"The quantile regression at tau={tau:g} did not converge. "
-        "Look for nearly collinear regressors or extreme weights."
-    )
+    return None
 
 
-def without_rounding(residuals: Array, b: Array) -> Array:
+def without_rounding(residuals: Array, b: Array, rounding: float = ROUNDING) -> Array:
     """Set to zero the residuals that are only rounding error."""
-    return np.where(np.abs(residuals) <= ROUNDING * (1 + np.linalg.norm(b)), 0.0, residuals)
+    return np.where(np.abs(residuals) <= rounding * (1 + np.linalg.norm(b)), 0.0, residuals)
 
 
 def _first_point(x: Array, y: Array, w: Array, tau: float, b: Array) -> Point:
@@ -103,7 +113,7 @@ def _reach(first: Array, second: Array) -> float:
 
 
 def _exact_fit(
-    x: Array, y: Array, w: Array, tau: float, point: Point, on_fit: Array
+    x: Array, y: Array, w: Array, tau: float, point: Point, on_fit: Array, rounding: float
 ) -> QuantileFit | None:
     """The nearest fit through the given rows, if scores exist that prove it optimal."""
     rows, room = x[on_fit], (point.a * point.rest)[on_fit]
@@ -111,7 +121,7 @@ def _exact_fit(
     b = point.b
     for _ in range(3):  # repeats win back the digits that the normal equations lose
         b = b + solve((room * (y[on_fit] - rows @ b)) @ rows)
-    residuals = without_rounding(y - x @ b, b)
+    residuals = without_rounding(y - x @ b, b, rounding)
     if residuals[on_fit].any():
         return None
     scores = np.where(residuals == 0, tau - point.rest, tau - (residuals < 0))
