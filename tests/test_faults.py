@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from scipy.interpolate import BSpline
 from support import every_verb, simulated
 
 import econml_lite as el
@@ -282,3 +283,11 @@ def test_quantiles_on_hours_equal_those_on_whole_numbers():
         data["y"] = data.d + t + (generator.random(len(t)) < 0.3)
         whole, hours = (el.quantile_regression(f"y ~ d + {x}", data) for x in ("t", "hour"))
         assert hours.objective == pytest.approx(whole.objective, abs=1e-7)
+
+
+def test_a_spline_on_many_rows_equals_scipys():
+    x = np.random.default_rng(0).normal(size=50_000)
+    knots = np.r_[[x.min()] * 4, np.quantile(x, [1 / 3, 2 / 3]), [x.max()] * 4]
+    expected = BSpline.design_matrix(x, knots, 3).toarray()[:, 1:]
+    found = el.design("~ bs(x, df=5)", {"x": x}).treatments
+    np.testing.assert_allclose(found, expected, atol=1e-12)

@@ -8,7 +8,7 @@ from formulaic.transforms import basis_spline
 from formulaic.transforms import poly as polynomial_basis
 
 from ..numerics.matrix import check_memory
-from ..numerics.rows import Array, means, side_by_side
+from ..numerics.rows import Array, means, row_blocks, side_by_side
 from .summaries import quantiles, variance
 from .values import (
     Basis,
@@ -121,17 +121,22 @@ def bs(
     least = degree + intercept
     n_inner = 0 if df is None else max(whole(df, "df", 1, MAX_BASIS) - least, 0)
     found = memory.learn(lambda v, counts: _knots(v, counts, n_inner, knots, Boundary_knots), x)
-    check_memory(len(x), 3 * (len(found) + degree), "bs()")
-    columns = basis_spline(
-        x,
-        knots=found[1:-1],
-        degree=degree,
-        include_intercept=intercept,
-        lower_bound=found[0],
-        upper_bound=found[-1],
-        extrapolation="extend",
-    )
-    return _numbered(side_by_side(*(np.broadcast_to(c, x.shape) for c in columns.values())), x)
+    width = len(found) + degree - 2 + intercept
+    check_memory(len(x), width, "bs()")
+    columns = np.empty((len(x), width), order="F")
+    for rows in row_blocks(len(x), 2):  # so that the recursion stays in the cache
+        splines = basis_spline(
+            x[rows],
+            knots=found[1:-1],
+            degree=degree,
+            include_intercept=intercept,
+            lower_bound=found[0],
+            upper_bound=found[-1],
+            extrapolation="extend",
+        )
+        for column, values in zip(columns.T, splines.values(), strict=True):
+            column[rows] = values
+    return _numbered(columns, x)
 
 
 def ns(
