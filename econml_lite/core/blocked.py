@@ -12,7 +12,7 @@ from scipy.special import betainc
 
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, Groups, side_by_side, sums_of_squares, variances
+from ..numerics.rows import Array, Groups, centred_squares, side_by_side, sums_of_squares
 from .cross_fitting import Nuisance
 from .final_stage import Score, solve
 from .repeats import Recorder
@@ -24,13 +24,13 @@ BY_CHANCE = 0.01  # the share of unblocked experiments that are taken for blocke
 def slopes_if_blocked(controls: Matrix, data: Observed, clusters: Sequence[Groups]) -> Array | None:
     """OLS, if the controls explain less of a treatment than chance would. Otherwise None."""
     d, weights = data.d, data.weights
-    assigned = [g.count for g in clusters if (d[g.examples()][g.codes] == d).all()]
-    n = min([len(d), *assigned])
     if not 1 < controls.n_columns < len(d):
         return None
     fit = LeastSquares(controls, side_by_side(data.y, d), weights)
-    left, mass = fit.residuals, len(d) if weights is None else weights.sum()
-    r2 = 1 - sums_of_squares(left[:, 1:], weights) / (mass * variances(d, weights))
+    left = fit.residuals
+    r2 = 1 - sums_of_squares(left[:, 1:], weights) / centred_squares(d, weights)[0]
+    # Where whole clusters are treated, they are the units that chance acts on.
+    n = min((groups.count for groups in clusters if groups.hold_constant(d)), default=len(d))
     k = fit.rank - 1  # by chance, R² has a beta distribution
     if not 0 < k < n - 1 or betainc(k / 2, (n - 1 - k) / 2, max(r2.min(), 0)) > BY_CHANCE:
         return None

@@ -28,9 +28,8 @@ def fit_factors(y: np.ndarray, x: np.ndarray, observed: np.ndarray, rank: int | 
         return problem.solve(keep_largest(rank), pilot).checked()
     ranks = range(most_factors(observed) + 1)
     fits = [problem.solve(keep_largest(r), pilot, tolerance=3e-3) for r in ranks]
-    squares = np.maximum(
-        [2 * fit.objective for fit in fits], (1e-7 * np.linalg.norm(y)) ** 2 + 1e-300
-    )
+    rounding = (1e-7 * np.linalg.norm(y)) ** 2 + 1e-300  # which no factor should be chosen to fit
+    squares = np.maximum([2 * fit.objective for fit in fits], rounding)
     criterion = np.log(squares / observed.sum()) + [chance_improvement(observed, r) for r in ranks]
     best = int(criterion.argmin())
     return problem.solve(keep_largest(best), fits[best]).checked()

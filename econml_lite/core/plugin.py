@@ -6,11 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from ..errors import (
-    check_count,
-    check_positive,
-    check_share,
-)
+from ..errors import check_count, check_positive, check_share
 from ..numerics.lasso import refit, solve_lasso
 from ..numerics.logistic import logistic
 from ..numerics.matrix import Matrix

@@ -13,7 +13,6 @@ from .final_stage import Score
 from .variance import Variance
 
 LARGE_GROUPS = 50  # demeaning within groups of T rows shrinks differences in effects by about 1/T
-
 THIN = 10  # a group with fewer rows or clusters has an unreliable error
 
 
@@ -97,8 +96,7 @@ class Modifiers:
         for name, effect in fitted.effects.items():
             if fitted.nobs >= LARGE_GROUPS * effect.count:
                 continue
-            groups, columns = effect.take(self.rows), self.design.d.array
-            if (columns != columns[groups.examples()[groups.codes]]).any():
+            if not effect.take(self.rows).hold_constant(self.design.d.array):
                 d, x = fitted.columns_of("treatments")[0], self.names[0]
                 raise DataError(
                     f"The formula varies within the small groups of fe({name}), whose demeaning "

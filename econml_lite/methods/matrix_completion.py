@@ -10,12 +10,7 @@ import pandas as pd
 from ..core.completion import complete, cross_validate, linked
 from ..core.panel import adoption_dates, build_panel, within_variables
 from ..core.placebos import treated_cells
-from ..errors import (
-    DataError,
-    check_positive,
-    plural,
-    verb,
-)
+from ..errors import DataError, check_positive, plural, verb
 from ..numerics.rows import Array
 from .counterfactual_fit import CounterfactualFit, check_draws, counterfactual_fields
 

@@ -14,14 +14,7 @@ from ..core.questions import Questions
 from ..core.repeats import Repeat, median_rule
 from ..core.signals import THIN, Modifiers
 from ..core.validation import sequential_folds
-from ..errors import (
-    FormulaError,
-    check_count,
-    check_number,
-    listing,
-    plural,
-    verb,
-)
+from ..errors import FormulaError, check_count, check_number, listing, plural, verb
 from ..estimates import Estimates
 from ..numerics.policy_tree import TreeSearch, assign
 from ..numerics.rows import Array, means, side_by_side, take_rows, weighted

@@ -10,12 +10,7 @@ import pandas as pd
 from ..core.bias_bounds import BiasScale, equal_shares, strength
 from ..core.joint import t_quantile
 from ..core.repeats import Repeat, median_rule
-from ..errors import (
-    FormulaError,
-    check_choice,
-    check_correlation,
-    check_number,
-)
+from ..errors import FormulaError, check_choice, check_correlation, check_number
 from ..estimates import Printed, check_level
 from ..formula.evaluate import columns_in
 from ..report import summary as summaries

@@ -154,6 +154,10 @@ class Groups:
         rows[self.codes] = np.arange(len(self.codes))
         return rows
 
+    def hold_constant(self, values: Array) -> bool:
+        """Whether the rows of each group all have the same values."""
+        return bool((values == values[self.examples()[self.codes]]).all())
+
     def crossed(self, other: "Groups") -> "Groups":
         codes, span = self.codes * other.count + other.codes, self.count * other.count
         # Codes in partitions cannot be renumbered, so there some groups stay empty.
