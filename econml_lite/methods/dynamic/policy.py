@@ -111,7 +111,7 @@ def learn_policy(
     rules = _named_rules(rule, histories)
     units, fold = np.arange(histories.final.nobs), split.row_fold
 
-    with Workers(study.n_jobs, quiet=True) as workers:
+    with Workers(study.n_jobs, 0, "Learning the rules") as workers:
         induction = Induction(study, cost, workers)
         treated, propensity = induction.treated, induction.propensities()
         bounds = np.array([clip_bounds(None, float(means(1.0 * d, weights))) for d in treated])

@@ -67,7 +67,7 @@ class EffectLearner:
         folds = min([STACKING_FOLDS, *(groups.count for groups in clusters)])
         split = random_split(folds, np.zeros(len(rows), dtype=int), clusters, (self.seed,))
         target = Nuisance("the effect", signal.values)
-        workers = Workers(1, quiet=True)  # the caller runs these fits side by side, under one bar
+        workers = Workers(1)  # the caller runs these fits side by side, under one bar
         features = Features([self.part.take(rows)], signal.weights, clusters)
         fitter = CrossFitter.of(features, list(self.members), split, self.seed, workers)
         if len(self.members) > 1:

@@ -1,0 +1,108 @@
+"""One line that shows the progress of a slow call, and never appears for a quick one.
+
+    for draw in tracked(range(draws), "Bootstrap"): ...
+
+    with progress("Placebos", steps=len(units)) as task:
+        task.advance()
+
+    @progress("Synthetic control")  # with no steps to count, it shows the time so far
+
+Tasks may nest, also across threads. The line shows the outermost one that counts its steps.
+"""
+
+import multiprocessing
+import sys
+import threading
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TextIO, TypeVar
+
+Item = TypeVar("Item")
+PATIENCE = 1.5  # seconds before the line appears
+REDRAW = 0.25  # seconds
+COUNTED, UNCOUNTED = "{desc}: {percentage:3.0f}%|{bar}|", "{desc}:"
+
+
+@dataclass(eq=False)
+class Task:
+    title: str
+    steps: float = 0
+    done: float = 0
+    started: float = field(default_factory=time.monotonic)
+
+    def advance(self, steps: float = 1) -> None:
+        self.done += steps
+
+
+class _Line(threading.Thread):
+    """Draws from a thread of its own, so that it appears and ticks even during one long step."""
+
+    def __init__(self, stream: TextIO):
+        super().__init__(daemon=True)
+        self.stream, self.finished = stream, threading.Event()
+        self.tasks: list[Task] = []
+        self.started = time.monotonic()
+
+    def run(self) -> None:
+        if self.finished.wait(PATIENCE):
+            return
+        from tqdm import tqdm
+
+        with tqdm(total=1, file=self.stream, leave=False, bar_format=" ") as bar:
+            while not self.finished.is_set() and (tasks := self.tasks.copy()):
+                task = next((each for each in tasks if each.steps), tasks[0])
+                share = min(task.done / task.steps, 1) if task.steps else 0
+                clock = tqdm.format_interval(time.monotonic() - self.started)
+                if 0 < share < 1:
+                    left = (time.monotonic() - task.started) * (1 - share) / share
+                    clock += f"<{tqdm.format_interval(left)}"
+                bar.bar_format = f"{COUNTED if task.steps else UNCOUNTED} {clock}"
+                bar.n, bar.desc = share, task.title
+                bar.refresh()
+                self.finished.wait(REDRAW)
+
+
+_lock = threading.Lock()
+_line: _Line | None = None
+
+
+def _watched_stream() -> TextIO | None:
+    if multiprocessing.parent_process() is not None:  # a worker leaves the line to its parent
+        return None
+    if "ipykernel" in sys.modules:  # a notebook shows standard error in red
+        return sys.stdout
+    return sys.stderr if sys.stderr is not None and sys.stderr.isatty() else None
+
+
+@contextmanager
+def progress(title: str, steps: float = 0) -> Iterator[Task]:
+    """A task to `advance` as its steps are done. It is shown only in a terminal or a notebook."""
+    global _line
+    task, stream = Task(title, steps), _watched_stream()
+    if stream is None:
+        yield task
+        return
+    with _lock:
+        line = _line = _line or _Line(stream)
+        line.tasks.append(task)
+        if len(line.tasks) == 1:
+            line.start()
+    try:
+        yield task
+    finally:
+        with _lock:
+            line.tasks.remove(task)
+            if not line.tasks:
+                _line = None
+                line.finished.set()
+                line.join()  # so that the line is wiped before anything else is printed
+
+
+def tracked(items: Collection[Item], title: str) -> Iterator[Item]:
+    """The items, each of which is one step."""
+    with progress(title, len(items)) as task:
+        for item in items:
+            yield item
+            task.advance()
