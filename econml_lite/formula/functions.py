@@ -4,13 +4,15 @@ A function whose first parameter is `memory` learns from the data. R's `na.rm` i
 """
 
 from collections.abc import Callable
-from functools import reduce
+from dataclasses import replace
+from functools import reduce, wraps
 from itertools import chain
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from ..errors import listing
 from ..numerics.rows import Array
 from . import bases, factors, lags, unsupervised
 from .operators import OPERATORS, aligned, as_date, sequence
@@ -111,17 +113,56 @@ def is_na(x: Value) -> Logical:
 
 
 def as_numeric(memory: Memory, x: Value) -> Array:
-    """Text is read as numbers, and a factor gives its levels' positions or its codes."""
-    if not isinstance(x, Factor) or x.labelled:
+    """Labels give their codes and text its numbers. As in R, `factor(x)` gives positions."""
+    if not isinstance(x, Factor) or (x.labelled and not x.from_formula):
         return numbers(x)
-    if x.text_column is None:
-        positions = x.positions(factors.learn_levels(memory, x))
-        return np.where(positions < 0, np.nan, positions + 1.0)
-    parsed = pd.to_numeric(pd.Series(x.levels, dtype=object), errors="coerce").to_numpy(float)
+    if x.text_column is not None:
+        return _read_numbers(x)
+    if not x.from_formula:
+        memory.part("codes").once(lambda: _refuse_unknown_codes(x))
+    positions = x.positions(factors.learn_levels(memory, x))
+    return np.where(positions < 0, np.nan, positions + 1.0)
+
+
+def _read_numbers(text: Factor) -> Array:
+    parsed = pd.to_numeric(pd.Series(text.levels, dtype=object), errors="coerce").to_numpy(float)
+    if len(parsed) > 1 and np.isnan(parsed).all():  # one word alone may stand for missing
+        _refuse_unknown_codes(text)
     for at in np.flatnonzero(np.isnan(parsed)).tolist():
-        if any(map(str.isdigit, x.levels[at])):
-            raise Misuse(f"{x.levels[at]!r} cannot be read as a number. Clean the column first.")
-    return np.append(parsed, np.nan)[x.codes]
+        if any(map(str.isdigit, text.levels[at])):
+            raise Misuse(f"{text.levels[at]!r} cannot be read as a number. Clean the column first.")
+    return np.append(parsed, np.nan)[text.codes]
+
+
+def _refuse_unknown_codes(x: Factor) -> None:
+    """A column whose codes were lost looks like any other category, so positions could be wrong."""
+    words = [spell(level) for level in x.levels]
+    counts_from_one = words == [str(position + 1) for position in range(len(words))]
+    is_ranking = x.ordered and not any(isinstance(level, str) for level in x.levels)
+    if counts_from_one or is_ranking:
+        return
+    if pd.to_numeric(pd.Series(words), errors="coerce").notna().all():
+        remedy = "For those numbers, write as.numeric(as.character(x))."
+    else:
+        remedy = (
+            "If they are value labels, use the frame from el.load_data: Polars, "
+            "pandas.read_stata and saving to another file can lose the codes."
+        )
+    raise Misuse(
+        f"These categories ({listing(words, 3)}) have no known codes. {remedy} "
+        "For their positions 1, 2, 3, write as.numeric(factor(x))."
+    )
+
+
+def _numbering(function: Callable[..., Value]) -> Callable[..., Value]:
+    """A function that makes categories, marked so that `as.numeric` gives their positions."""
+
+    @wraps(function)
+    def marked(*args: Value, **named: Value) -> Value:
+        result = function(*args, **named)
+        return replace(result, from_formula=True) if isinstance(result, Factor) else result
+
+    return marked
 
 
 def as_integer(memory: Memory, x: Value) -> Array:
@@ -184,17 +225,17 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "pca": unsupervised.pca,
     "kmeans": unsupervised.kmeans,
     "topics": unsupervised.topics,
-    "factor": factors.factor,
-    "as.factor": factors.factor,
+    "factor": _numbering(factors.factor),
+    "as.factor": _numbering(factors.factor),
     "droplevels": lambda x: as_factor(x),
-    "ordered": factors.ordered,
-    "as.ordered": factors.ordered,
-    "addNA": factors.add_missing_level,
+    "ordered": _numbering(factors.ordered),
+    "as.ordered": _numbering(factors.ordered),
+    "addNA": _numbering(factors.add_missing_level),
     "signif": significant,
     "relevel": factors.relevel,
-    "interaction": factors.interaction,
-    "cut": factors.cut,
-    "C": factors.categorical,
+    "interaction": _numbering(factors.interaction),
+    "cut": _numbering(factors.cut),
+    "C": _numbering(factors.categorical),
     "Treatment": factors.treatment,
     "contr.treatment": factors.treatment,
 }

@@ -69,6 +69,7 @@ class Factor:
     ordered: bool = False
     text_column: str | None = None  # set for text; a name, while no one has vouched for the column
     contrasts: Any = None  # a formulaic Contrasts, if the user chose one
+    from_formula: bool = False  # made by a call such as factor(), which numbers the levels
 
     @property
     def labelled(self) -> bool:

@@ -49,6 +49,16 @@ def codes_in(dtypes: pd.Series) -> dict[str, dict[str, float]]:
     return codes
 
 
+def restore_codes(frame: pd.DataFrame) -> pd.DataFrame:
+    """Move the codes in `attrs`, which a join would drop, back into the categories."""
+    for name, codes in frame.attrs.get(VALUE_LABELS, {}).items():
+        levels = getattr(frame.dtypes.get(name), "categories", ())
+        if len(levels) and set(levels) <= set(codes):
+            labels = pd.Index([Label(text, codes[text]) for text in levels], dtype=object)
+            frame[name] = frame[name].cat.rename_categories(labels)
+    return frame
+
+
 def with_labels(
     frame: pd.DataFrame,
     variables: Mapping[str, str | None],

@@ -14,7 +14,7 @@ from ..numerics.partitioned import NEEDS_MEMORY
 from ..numerics.threads import one_thread
 from .arrow import from_arrow
 from .catalogue import is_catalogued
-from .labels import VALUE_LABELS, attrs_in, carrying, codes_in
+from .labels import VALUE_LABELS, attrs_in, carrying, codes_in, restore_codes
 
 LARGE_CELLS = 2**26  # a model whose columns hold more values than this is fitted in partitions
 MAX_LOADED_CELLS = 2**28
@@ -115,7 +115,7 @@ class Parquet:
         columns = dict(zip(self.stored, table.columns, strict=True)) | self.loaded
         frame = pd.DataFrame({name: from_arrow(columns[name]) for name in self.names})
         frame.attrs = self.attrs
-        return frame
+        return restore_codes(frame)
 
     def head(self) -> Any:
         options = {"columns": self.stored, "batch_size": HEAD_ROWS, "use_threads": False}

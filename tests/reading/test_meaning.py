@@ -121,12 +121,52 @@ def test_codes_survive_ordinary_work_or_are_missed(tmp_path, monkeypatch):
         data.astype({"educ": str}),
         pickle.loads(pickle.dumps(data)),
         tmp_path / "a.parquet",
+        el.load_data(tmp_path / "a.parquet").merge(pd.DataFrame({"one": [1]}), how="cross"),
         dd.from_pandas(data, 2),
     ]
     for each in changed:
         assert el.ols(formula, each).coef.iloc[1] == pytest.approx(0.0950, abs=5e-5)
     with pytest.raises(el.FormulaError, match=r"codes behind .* were lost"):
         el.ols(formula, data.assign(educ=data["educ"].cat.rename_categories(str.upper)))
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_lost_codes_are_never_replaced_by_positions(tmp_path, monkeypatch, large):
+    monkeypatch.setattr("econml_lite.reading.partitions.LARGE_CELLS", 0 if large else 10**9)
+    data = load("labelled.dta")
+    data.merge(pd.DataFrame({"one": [1]}), how="cross").to_parquet(tmp_path / "joined.parquet")
+    data.to_csv(tmp_path / "a.csv")
+    without_codes = [
+        pl.from_pandas(data),
+        pd.read_stata(FILES / "labelled.dta"),
+        tmp_path / "joined.parquet",
+        dd.read_parquet(tmp_path / "joined.parquet"),
+        tmp_path / "a.csv",
+    ]
+    for each in without_codes:
+        for term in "as.numeric(educ)", "as.integer(droplevels(educ))":
+            with pytest.raises(el.FormulaError, match="no known codes"):
+                el.ols(f"y ~ {term}", each)
+        for term in "I(educ >= 12)", "I(educ == 2)", "I(educ %in% c(1, 2))", "log(educ + 1)":
+            with pytest.raises(el.FormulaError):
+                el.ols(f"y ~ {term}", each)
+    for each in data, *without_codes[1:3]:
+        ranks = el.ols("y ~ as.numeric(factor(educ))", each)
+        assert ranks.coef.iloc[1] == pytest.approx(0.352, abs=5e-4)
+
+
+def test_a_category_of_numbers_is_not_taken_for_its_positions(data):
+    data["year"] = np.resize([1990, 1991, 2020], len(data))
+    slope = el.ols("y ~ year", data).coef.iloc[1]
+    data["year"] = data["year"].astype("category")
+    with pytest.raises(el.FormulaError, match=r"as.numeric\(as.character"):
+        el.ols("y ~ as.numeric(year)", data)
+    assert el.ols("y ~ as.numeric(as.character(year))", data).coef.iloc[1] == pytest.approx(slope)
+
+
+def test_new_rows_of_text_may_all_be_missing(data):
+    fit = el.ols("y ~ as.numeric(t)", data.assign(t=data["a"].astype(str)))
+    assert fit.predict({"t": "unknown"}).isna().all()
 
 
 def test_float_identifiers_that_may_have_merged_are_refused(data, tmp_path):
