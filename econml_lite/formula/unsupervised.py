@@ -11,23 +11,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import plural, suggestion
+from ..errors import check_count, plural, suggestion
 from ..numerics.matrix import check_memory
 from ..numerics.rows import Array, means, side_by_side
 from ..numerics.threads import one_thread
+from ..report.drawn import DrawnByKind, Painter
 from .syntax import parse_expression
 from .values import Basis, Factor, Memory, Misuse, Value, flag, is_column, numbers, spell, whole
 
 MAX_K = 1000
 MAX_WORDS = 5000
+DRAWN_WORDS = 10
 STARTS = 10
 ROWS_FOR_STARTS = 20_000
 
 
-class LearnedTerm:
+class LearnedTerm(DrawnByKind):
     """What a term learned. It prints as a table."""
 
     def to_frame(self) -> pd.DataFrame:
+        """The loadings, the centres or the heaviest words, in full."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -72,54 +75,75 @@ class Scaling:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Components(LearnedTerm):
-    """Principal components: their `loadings`, and the share of variance that each `explained`."""
+    """Principal components: their `loadings`, and the share of variance that each `explained`.
+
+    `plot()` draws "scree" or "loadings".
+    """
 
     _scaling: Scaling
     _directions: Array
-    _shares: Array
+    _shares: Array  # of every component, kept or not
 
     @classmethod
-    def of(cls, scaling: Scaling, x: Array, counts: Array, k: int) -> "Components":
-        from sklearn.decomposition import PCA
-
-        check_memory(int(counts.sum()), x.shape[1], "pca()")
-        rows = np.repeat(scaling(x), counts.astype(int), axis=0)
-        solver = "covariance_eigh" if len(rows) >= x.shape[1] else "full"
-        model = PCA(min(k, *rows.shape), svd_solver=solver).fit(rows)
-        shares = model.explained_variance_ratio_
+    def _of(cls, scaling: Scaling, x: Array, counts: Array, k: int) -> "Components":
+        check_memory(*x.shape, "pca()")
+        directions, shares = principal_directions(scaling(x), counts)
         if (rank := int((shares > 1e-12).sum())) < k:  # the rest would be rounding error
             raise Misuse(f"These columns vary in only {plural(rank, 'direction')}. Lower k.")
-        directions = model.components_.T
-        # The largest loading is positive; rounding lets the first of two equals decide.
-        largest = np.abs(directions).round(7).argmax(axis=0)
-        return cls(scaling, directions * np.sign(directions[largest, range(k)]), shares)
+        return cls(scaling, directions[:, :k].copy(), shares[:rank])
 
-    def scores(self, x: Array) -> Array:
+    def _project(self, x: Array) -> Array:
         return self._scaling(x) @ self._directions
 
     @property
     def loadings(self) -> pd.DataFrame:
-        labels = _numbered(len(self._shares), "component")
+        labels = _numbered(self._directions.shape[1], "component")
         return pd.DataFrame(self._directions, list(self._scaling.names), labels, copy=True)
 
     @property
     def explained(self) -> pd.Series:
-        return pd.Series(self._shares, self.loadings.columns, name="share of variance", copy=True)
+        kept = self.loadings.columns
+        return pd.Series(self._shares[: len(kept)], kept, name="share of variance", copy=True)
 
     def to_frame(self) -> pd.DataFrame:
         return pd.concat([self.loadings, self.explained.to_frame().T])
 
+    def _plots(self) -> dict[str, Painter]:
+        from ..report.plots import unsupervised as plots
+
+        return {
+            "scree": lambda ax: plots.scree(self._shares, len(self.explained), ax),
+            "loadings": lambda ax: plots.profiles(self.loadings, "Loading", ax),
+        }
+
+
+def principal_directions(centred: Array, mass: Array) -> tuple[Array, Array]:
+    """Every component's loadings, as a column, and its share of the variance; largest first."""
+    rows = centred * np.sqrt(mass)[:, None]
+    if len(rows) >= rows.shape[1]:
+        variances, directions = (each[..., ::-1] for each in np.linalg.eigh(rows.T @ rows))
+    else:
+        _, lengths, transposed = np.linalg.svd(rows, full_matrices=False)
+        variances, directions = lengths**2, transposed.T
+    # The largest loading is positive; rounding lets the first of two equals decide.
+    largest = np.abs(directions).round(7).argmax(axis=0)
+    signs = np.sign(directions[largest, range(len(variances))])
+    return directions * signs, variances.clip(min=0) / variances.sum()
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Clusters(LearnedTerm):
-    """k-means clusters: their `centres`, in the data's units, and their `sizes`."""
+    """k-means clusters: their `centres`, in the data's units, and their `sizes`.
+
+    `plot()` draws the "centres".
+    """
 
     _scaling: Scaling
     _points: Array
     _counts: Array
 
     @classmethod
-    def of(cls, scaling: Scaling, x: Array, counts: Array, k: int) -> "Clusters":
+    def _of(cls, scaling: Scaling, x: Array, counts: Array, k: int) -> "Clusters":
         from sklearn.cluster import KMeans
 
         # Distinct rows in sorted order, so that the random starts ignore the order of the data.
@@ -136,7 +160,7 @@ class Clusters(LearnedTerm):
         points = model.cluster_centers_[np.lexsort(model.cluster_centers_.T[::-1])]
         return cls(scaling, points, np.bincount(_nearest(x, points), counts, k))
 
-    def assign(self, x: Array) -> Array:
+    def _assign(self, x: Array) -> Array:
         return _nearest(_rounded(self._scaling(x)), self._points)
 
     @property
@@ -150,6 +174,14 @@ class Clusters(LearnedTerm):
 
     def to_frame(self) -> pd.DataFrame:
         return pd.concat([self.centres, self.sizes], axis=1)
+
+    def _plots(self) -> dict[str, Painter]:
+        from ..report.plots import unsupervised as plots
+
+        centres = pd.DataFrame(self._points, self.centres.index, self.centres.columns).T
+        is_scaled = bool((self._scaling.spread != 1).any())
+        measure = "Centre less the overall mean" + (", in standard deviations" if is_scaled else "")
+        return {"centres": lambda ax: plots.profiles(centres, measure, ax)}
 
 
 def _rounded(x: Array) -> Array:
@@ -166,14 +198,17 @@ def _nearest(x: Array, points: Array) -> Array:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Topics(LearnedTerm):
-    """Topics of a text column: their `top_words()`, and the `weights` of all the words."""
+    """Topics of a text column: their `top_words()`, and the `weights` of all the words.
+
+    `plot()` draws the heaviest "words".
+    """
 
     _counter: Any  # texts to word counts
     _rarity: Array  # each word's inverse document frequency
     _topics: Array
 
     @classmethod
-    def of(cls, texts: Sequence[str], counts: Array, k: int, stop_words: bool) -> "Topics":
+    def _of(cls, texts: Sequence[str], counts: Array, k: int, stop_words: bool) -> "Topics":
         """A non-negative factorisation of the tf-idf matrix, in which repeated texts weigh more."""
         from sklearn.decomposition import NMF
         from sklearn.exceptions import ConvergenceWarning
@@ -207,7 +242,7 @@ class Topics(LearnedTerm):
         vocabulary = counter.get_feature_names_out()[kept]
         return cls(CountVectorizer(vocabulary=vocabulary), rarity, topics)
 
-    def shares(self, texts: Sequence[str]) -> Array:
+    def _shares_of(self, texts: Sequence[str]) -> Array:
         """The share of each text's words that each topic accounts for; equal if none is known."""
         from scipy.optimize import nnls
 
@@ -224,13 +259,28 @@ class Topics(LearnedTerm):
         return pd.DataFrame(self._topics.T, words, _numbered(len(self._topics), "topic"), copy=True)
 
     def top_words(self, n: int = 10) -> pd.DataFrame:
-        """Each topic's `n` heaviest words, as a column."""
-        top = {topic: w[w > 0].nlargest(n).index.tolist() for topic, w in self.weights.items()}
-        frame = pd.DataFrame({topic: pd.Series(words) for topic, words in top.items()}).fillna("")
+        """Each topic's heaviest words, as a column.
+
+        Parameters
+        ----------
+        n
+            How many words.
+        """
+        check_count("n", n, 1)
+        top = {topic: pd.Series(words.index) for topic, words in self._heaviest(n).items()}
+        frame = pd.DataFrame(top).fillna("")
         return frame.set_axis(_numbered(len(frame), "rank")).rename_axis(columns="topic")
 
     def to_frame(self) -> pd.DataFrame:
         return self.top_words()
+
+    def _heaviest(self, n: int) -> dict[Any, pd.Series]:
+        return {topic: w[w > 0].nlargest(n) for topic, w in self.weights.items()}
+
+    def _plots(self) -> dict[str, Painter]:
+        from ..report.plots import unsupervised as plots
+
+        return {"words": lambda ax: plots.top_words(self._heaviest(DRAWN_WORDS), ax)}
 
 
 def _numbered(k: int, name: str) -> pd.Index:
@@ -266,7 +316,7 @@ def _learn(
         if not complete.any():
             raise Misuse("No row has a value in all of these columns.")
         rows, counts = x[complete], _counts(memory, len(x))[complete]
-        return kind.of(Scaling.of(names, rows, counts, flag(scale, "scale")), rows, counts, k)
+        return kind._of(Scaling.of(names, rows, counts, flag(scale, "scale")), rows, counts, k)
 
     return memory.once(learn)
 
@@ -280,7 +330,7 @@ def pca(memory: Memory, *columns: Value, k: Value = 2, scale: Value = True) -> B
     (names, x), k = _inputs(memory, columns), whole(k, "k", 1, MAX_K)
     if len(names) < max(k, 2):
         raise Misuse(f"This needs at least {max(k, 2)} columns, with commas between them.")
-    scores = _learn(Components, memory, names, x, k, scale).scores(x)
+    scores = _learn(Components, memory, names, x, k, scale)._project(x)
     scores[np.isnan(x).any(axis=1)] = np.nan
     return Basis(np.asfortranarray(scores), [str(j + 1) for j in range(k)])
 
@@ -290,7 +340,7 @@ def kmeans(memory: Memory, *columns: Value, k: Value = 5, scale: Value = True) -
     (names, x), k = _inputs(memory, columns), whole(k, "k", 2, MAX_K)
     clusters, codes = _learn(Clusters, memory, names, x, k, scale), np.full(len(x), -1)
     if (complete := ~np.isnan(x).any(axis=1)).any():
-        codes[complete] = clusters.assign(x[complete])
+        codes[complete] = clusters._assign(x[complete])
     return Factor(codes, list(range(1, k + 1)))
 
 
@@ -305,8 +355,8 @@ def topics(memory: Memory, text: Value, k: Value = 10, stop_words: Value = True)
     used = sorted(texts, key=texts.__getitem__)
     ordered = [texts[at] for at in used]
     counts = np.bincount(text.codes.astype(int) + 1, _counts(memory, len(text.codes)))[1:][used]
-    model = memory.once(lambda: Topics.of(ordered, counts, k, flag(stop_words, "stop.words")))
+    model = memory.once(lambda: Topics._of(ordered, counts, k, flag(stop_words, "stop.words")))
     check_memory(len(text.codes), k, "topics()")
     shares = np.full((len(text.levels) + 1, k), np.nan)
-    shares[used] = model.shares(ordered) if used else np.nan
+    shares[used] = model._shares_of(ordered) if used else np.nan
     return Basis(np.asfortranarray(shares[text.codes]), [str(j + 1) for j in range(k)])

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from ..errors import verb
 from ..inference.results import Fit
@@ -19,6 +20,8 @@ from .ingredients import solve_score
 from .monte_carlo import Curves, Simulation, repeat, simulate
 
 RATIOS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
+SMALL_RATIOS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
+SIZES = (100, 200, 400)
 PERTURBATIONS = (-0.3, -0.2, -0.1, -0.05, 0.0, 0.05, 0.1, 0.2, 0.3)
 
 
@@ -97,6 +100,47 @@ def overfitting(draws: int = 200, *, seed: int = 0, n_jobs: int = -1) -> Curves:
         "estimates that variance, which is the error on new data only while p / n is small."
     )
     return Curves(table, "Overfitting", "Mean squared error", ("best possible", 1.0), [note])
+
+
+def _squared_distances(seed: int) -> Array:
+    """The regressors are independent N(0, 1), so the distance between two rules' predictions is
+    that between their coefficients. It does not depend on the true ones, which we take as zero.
+    """
+    rng, distances = np.random.default_rng(seed), np.empty((len(SMALL_RATIOS), len(SIZES)))
+    for column, n in enumerate(SIZES):
+        x, y = rng.normal(size=(n, round(max(SMALL_RATIOS) * n))), rng.normal(size=n)
+        gram, moments = x.T @ x, x.T @ y
+        for row, p in enumerate(round(ratio * n) for ratio in SMALL_RATIOS):
+            coef = linalg.cho_solve(linalg.cho_factor(gram[:p, :p]), moments[:p])
+            distances[row, column] = coef @ coef
+    return distances
+
+
+@verb
+def prediction_rate(draws: int = 200, *, seed: int = 0, n_jobs: int = -1) -> Curves:
+    """How far is the sample regression from the population's? About sqrt(p / n) times the noise.
+
+    Parameters
+    ----------
+    draws
+        The number of samples of each size.
+    seed, n_jobs
+        The seed fixes the result, whatever the number of workers (-1 for every core).
+    """
+    table = pd.DataFrame(
+        np.sqrt(np.mean(repeat(_squared_distances, draws, seed, n_jobs), axis=0)),
+        pd.Index(SMALL_RATIOS, name="p / n"),
+        [f"n = {n}" for n in SIZES],
+    )
+    rate = "√(p / n)"
+    table[rate] = np.sqrt(SMALL_RATIOS)
+    note = (
+        "Each entry is the root mean square gap between the sample regression's predictions and "
+        "the population's, when the noise has variance 1. It depends on p and n through their "
+        "ratio: with normal regressors it is √(p / (n − p − 1))."
+    )
+    measure, best = "Distance from the best linear rule", ("population regression", 0.0)
+    return Curves(table, "The p / n rate", measure, best, [note], rate)
 
 
 @verb

@@ -27,7 +27,15 @@ NORMAL_95 = NormalDist().inv_cdf(0.975)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Simulation(Printed):
-    """`table` has a row for each estimator, and `draws` one for each estimator and sample."""
+    """How some estimators did over many samples.
+
+    Attributes
+    ----------
+    table
+        Each estimator's bias, spread, mean standard error and coverage.
+    draws
+        A row for each estimator and sample.
+    """
 
     draws: pd.DataFrame
     title: str = "Monte Carlo"
@@ -103,13 +111,20 @@ class Simulation(Printed):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Curves(Printed):
-    """Averages over many samples, with a row of `table` for each value of something that varies."""
+    """Averages over many samples.
+
+    Attributes
+    ----------
+    table
+        A row for each value of something that varies, and a column for each curve.
+    """
 
     table: pd.DataFrame
     title: str
     measure: str
     benchmark: tuple[str, float]
     notes: Sequence[str]
+    _theory: str | None = None  # the column that is a formula, and no average
 
     def summary(self, digits: int | None = 3) -> summaries.Summary:
         """The table, with notes on how to read it.
@@ -132,7 +147,9 @@ class Curves(Printed):
         """
         from ..report.plots import lab as lab_plots
 
-        return lab_plots.curves(self.table, self.measure, self.title, self.benchmark, ax)
+        return lab_plots.curves(
+            self.table, self.measure, self.title, self.benchmark, ax, self._theory
+        )
 
 
 @verb

@@ -9,17 +9,27 @@ KERNEL_REACH = 4  # in bandwidths
 FARTHEST = 2000  # bandwidths from the median, beyond which values are left out
 
 
-def kernel_density(values: Array, mass: Array) -> tuple[Array, Array, float]:
-    """Gaussian kernels with Silverman's bandwidth, summed over a fine histogram.
-
-    Returns the grid, the heights, and the share of the mass that was left out.
-    """
+def silverman(values: Array, mass: Array) -> tuple[float, float]:
+    """Silverman's rule of thumb for the bandwidth, and the median that comes with it."""
     sd = np.sqrt(variances(values, mass))
-    low, median, high = np.quantile(values, [0.25, 0.5, 0.75], weights=mass, method="inverted_cdf")
+    weights = mass if np.ptp(mass) else None  # equal weights need no sort
+    low, median, high = np.quantile(
+        values, [0.25, 0.5, 0.75], weights=weights, method="inverted_cdf"
+    )
     effective_rows = mass.sum() ** 2 / (mass @ mass)
-    width = 0.9 * (min(sd, (high - low) / 1.34) or sd) * effective_rows**-0.2
+    return float(0.9 * (min(sd, (high - low) / 1.34) or sd) * effective_rows**-0.2), float(median)
+
+
+def kernel_density(
+    values: Array, mass: Array, width: float, median: float, farthest: float
+) -> tuple[Array, Array, float]:
+    """Gaussian kernels of standard deviation `width`, summed over a fine histogram.
+
+    Returns the grid, the heights, and the share of the mass that was left out for lying more than
+    `farthest` from the median.
+    """
     step = width / BINS_PER_WIDTH
-    near = np.abs(values - median) <= FARTHEST * width
+    near = np.abs(values - median) <= farthest
     bins = np.rint((values[near] - median) / step).astype(int)
     shares = np.bincount(bins - bins.min(), mass[near]) / mass.sum()
     reach = np.arange(-KERNEL_REACH * BINS_PER_WIDTH, KERNEL_REACH * BINS_PER_WIDTH + 1)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from itertools import product
 
 from ..errors import listing
 from .comparison import NOT_APPLICABLE, Column
@@ -25,13 +26,26 @@ def _key(term: str) -> frozenset[str]:
     return factors(term.replace(" ", ""))
 
 
+def _spanned(terms: Collection[str]) -> set[frozenset[str]]:
+    """The terms, and the simpler ones that they adjust for: poly(x, 3) holds x and poly(x, 2)."""
+    return {frozenset(each) for term in terms for each in product(*map(_simpler, _key(term)))}
+
+
+def _simpler(factor: str) -> list[str]:
+    if curve := re.fullmatch(r"poly\((.+),(?:degree=)?(\d+)(?:,raw=\w+)?\)", factor):
+        return [factor, curve[1], *(f"poly({curve[1]},{k})" for k in range(1, int(curve[2]) + 1))]
+    spline = re.fullmatch(r"[bn]s\((.+?)(?:,(?:\d+|[\w.]+=.*))?\)", factor)
+    return [factor, spline[1]] if spline and "degree=0" not in factor else [factor]
+
+
 def tick_rows(
     columns: Sequence[Column], shown: Collection[str], labels: Mapping[str, str]
 ) -> dict[str, list[str]]:
     """For each group of controls and each fixed effect, "Yes" or "No" in each column.
 
-    A column has a group if it has all of its terms, however they were written. A group gets no row
-    if its coefficients are `shown` wherever it is used, and a term that is hidden gets one.
+    A column has a group if it has all of its terms, however they were written, or curves that
+    contain them. A group gets no row if its coefficients are `shown` wherever it is used, and a
+    term that is hidden gets one.
     """
     groups: dict[frozenset[frozenset[str]], str] = {}
     for column in columns:
@@ -43,10 +57,8 @@ def tick_rows(
         groups.setdefault(frozenset([_key(term)]), term.replace("[]", ""))
     rows: dict[str, list[bool]] = {}
     if groups:
-        held = [set(map(_key, column.terms)) for column in columns]
-        seen = [
-            set(map(_key, set(c.listed) - set(h))) for c, h in zip(columns, hidden, strict=True)
-        ]
+        held = [_spanned(column.terms) for column in columns]
+        seen = [_spanned(set(c.listed) - set(h)) for c, h in zip(columns, hidden, strict=True)]
         for keys, text in groups.items():
             ticks = [keys <= each for each in held]
             if not all(keys <= each for each, tick in zip(seen, ticks, strict=True) if tick):

@@ -121,7 +121,7 @@ def test_new_rows_replay_what_was_learned(data, term):
 
 
 def test_a_text_with_no_known_word_gets_equal_shares(data):
-    np.testing.assert_allclose(learned("topics(text, k=3)", data).shares(["", "zebra"]), 1 / 3)
+    np.testing.assert_allclose(learned("topics(text, k=3)", data)._shares_of(["", "zebra"]), 1 / 3)
 
 
 def test_the_type_of_the_text_column_does_not_matter(data):

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ...errors import DataError, FormulaError, verb
+from ...errors import DataError, FormulaError, check_positive, verb
 from ...formula.table import Table
 from ...inference.results import variables_by_role
 from ...inference.variances.base import Variance
 from ...model_frame.build import build_design
 from ...model_frame.design import Design
-from ...numerics.density import kernel_density
+from ...numerics.density import FARTHEST, kernel_density, silverman
 from ...report.frames import ReportFrame
 from ...report.labels import Labels, checked_labels
 from . import summaries
@@ -21,6 +21,8 @@ from .groups import Grouped, by_group, read_groups
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+NARROWEST = 1 / 50  # of Silverman's bandwidth
 
 
 @verb
@@ -136,19 +138,23 @@ def density(
     formula: str,
     data: Any,
     *,
+    bandwidth: float | Sequence[float] | None = None,
     weights: str | None = None,
     labels: Labels = None,
     title: str | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Plot the kernel density of one variable in each group.
+    """How is a variable distributed? Draws its kernel density in each group.
 
     Parameters
     ----------
     formula
-        "variable ~ groups", such as "log(wage) ~ female".
+        "variable ~ groups", such as "log(wage) ~ female"; or "~ variable".
     data
         A data frame, a file's path, or a name from `el.catalogue()`.
+    bandwidth
+        The standard deviation of the Gaussian kernel, in the variable's units. A list draws a
+        curve for each. By default each group gets Silverman's rule of thumb. The title states it.
     weights
         The column of sampling weights.
     labels
@@ -164,24 +170,42 @@ def density(
     table = Table(data)
     names = checked_labels(labels, table.variable_labels)
     grouped = by_group(read_groups(formula, table, [weights]), table, weights=weights)
-    return reworded(plots.densities(kernel_densities(grouped), ax), names, title)
+    curves, note = kernel_densities(grouped, bandwidth)
+    return reworded(plots.densities(curves, note, ax), names, title)
 
 
-def kernel_densities(grouped: Grouped) -> dict[str, pd.Series]:
-    """Each group's curve, under a label that owns up to any sizeable share left out."""
+def kernel_densities(grouped: Grouped, bandwidth: Any) -> tuple[dict[str, pd.Series], str]:
+    """Each curve, under a label that owns up to any sizeable share left out; and their title."""
     if len(grouped.variables) != 1:
         raise DataError("A density needs one numeric variable before '~'.")
+    is_list = np.ndim(bandwidth) == 1 and len(bandwidth) > 0
+    given = list(bandwidth) if is_list else [] if bandwidth is None else [bandwidth]
+    for width in given:
+        check_positive("bandwidth", width)
     (name,), values = grouped.variables.names, grouped.variables.array[:, 0]
     mass = np.ones(len(values)) if grouped.weights is None else grouped.weights
-    curves = {}
-    for code, label in enumerate(grouped.labels):
+    curves, rules = {}, []
+    for code, group in enumerate(grouped.labels):
         rows = grouped.codes == code
-        if np.ptp(values[rows]) == 0:
+        own = values[rows], mass[rows]
+        if np.ptp(own[0]) == 0:
             raise DataError(f"{name} must vary within every group.")
-        grid, height, far = kernel_density(values[rows], mass[rows])
-        label = f"{label} ({far:.0%} far off the axis)".strip() if far >= 0.01 else label
-        curves[label] = pd.Series(height, pd.Index(grid, name=name))
-    return curves
+        rule, median = silverman(*own)
+        rules.append(rule)
+        for width in given or [rule]:
+            if width < NARROWEST * rule:
+                raise DataError(
+                    f"bandwidth={width:g} is too narrow to draw: it is in the units of {name}, for "
+                    f"which Silverman's rule gives {rule:.3g}. The limit is a fiftieth of that."
+                )
+            grid, height, far = kernel_density(*own, width, median, FARTHEST * max(width, rule))
+            label = f"{group}, bandwidth {width:g}".removeprefix(", ") if is_list else group
+            label = f"{label} ({far:.0%} far off the axis)".strip() if far >= 0.01 else label
+            curves[label] = pd.Series(height, pd.Index(grid, name=name))
+    used = " to ".join(dict.fromkeys(f"{each:.3g}" for each in (min(rules), max(rules))))
+    if is_list:
+        return curves, f"Silverman's rule gives {used}"
+    return curves, f"Bandwidth {given[0]:g}" if given else f"Bandwidth {used}, by Silverman's rule"
 
 
 @verb

@@ -1,6 +1,5 @@
 """The prediction question: how can the other variables best predict the outcome?"""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -8,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ...errors import FormulaError, check_choice, listing, verb
+from ...errors import DataError, FormulaError, check_choice, listing, verb
 from ...inference.printed import Printed
 from ...learning import learners
 from ...learning.cross_fitting import CrossFitter, Nuisance
 from ...learning.features import Features
 from ...learning.folds import fold_columns, make_splits
-from ...learning.prediction_rules import FittedStack, LinearMember, RowMember, fit_stack
+from ...learning.prediction_rules import FittedStack, LinearMember, RowMember, fit_member, fit_stack
+from ...learning.settings import preset
 from ...learning.tuning import Tuning
 from ...model_frame.build import build_design
 from ...model_frame.design import INTERCEPT, Design
@@ -23,21 +23,33 @@ from ...model_frame.requirements import require_intercept, require_varying_outco
 from ...numerics.rows import Array, variances
 from ...numerics.workers import Workers
 from ...report import summary as summaries
+from ...report.drawn import Drawn, worded
 from ...report.grid import Grid
-from ...report.labels import Labels, checked_labels
-from ...report.numbers import number
+from ...report.labels import Labels
+from .trees import Tree
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ...report.plots.diagrams import Branch
-
 DRAWN_DEPTH = 3
+PRINTED_LEAVES = 16
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class PredictionRule(Printed):
-    """A fitted prediction rule. `mse` and `r2` are out of sample, by cross-validation."""
+class PredictionRule(Printed, Drawn):
+    """A fitted prediction rule.
+
+    `plot()` draws a tree, a Lasso's path, or else the outcome against its out-of-fold prediction.
+
+    Attributes
+    ----------
+    mse, r2
+        The mean squared error and the R², out of sample by cross-validation.
+    out_of_fold
+        The cross-validated predictions behind them.
+    nobs
+        The number of rows used.
+    """
 
     formula: str
     learner: str
@@ -48,7 +60,8 @@ class PredictionRule(Printed):
     notes: Sequence[str]
     _columns: Sequence[str]
     _variables: Sequence[str]
-    _dummies: Sequence[str]
+    _tree: Tree | None
+    _grown: Tree | None  # the tree before it was pruned
     _recipe: Recipe
     _rule: FittedStack
     out_of_fold: pd.Series
@@ -91,11 +104,19 @@ class PredictionRule(Printed):
     def selected(self) -> list[str]:
         """The columns that a linear learner kept, or the variables that a tree splits on."""
         if self._tree is not None:
-            return [self._variables[j] for j in np.unique(self._tree.feature) if j >= 0]
+            return self._tree.used()
         return list(self.coef.index[1:])
 
     @property
+    def leaves(self) -> pd.DataFrame:
+        """A tree's final groups: who is in each, its prediction, and its number of rows."""
+        if self._tree is None:
+            raise AttributeError(f"learner={self.learner!r} has no leaves. Try learner='tree'.")
+        return self._tree.leaves()
+
+    @property
     def stacking_weights(self) -> pd.Series:
+        """Each learner's weight in the rule."""
         return pd.Series(self._rule.shares, list(self._rule.members), name="weight")
 
     @property
@@ -130,10 +151,50 @@ class PredictionRule(Printed):
         curve = pd.Series(errors, pd.Index(tried, name=setting), name=loss)
         return cross_validation(curve, chosen, f"Tuning the {name} for {self.outcome}", ax)
 
-    @property
-    def _tree(self) -> Any:
-        is_preset = isinstance(self._only, RowMember) and self._only.preset
-        return getattr(self._only.fitted.model, "tree_", None) if is_preset else None  # type: ignore[union-attr]
+    def plot_pruning(
+        self, ax: "Axes | None" = None, *, labels: Labels = None, title: str | None = None
+    ) -> "Axes":
+        """Draw the tree as it was grown, and the line at which it was cut back.
+
+        Each split stands at the height of the `pruning` that would remove it.
+
+        Parameters
+        ----------
+        ax
+            The matplotlib axes to draw on; new ones by default.
+        labels
+            What to print for a variable, by its name.
+        title
+            Above the plot.
+        """
+        from ...report.plots.learners import pruning
+
+        if self._grown is None:
+            raise FormulaError(f"{self.learner} is not one tree to prune. Try learner='tree'.")
+        if (splits := self._grown.splits()).empty:
+            raise DataError(f"With these {self.nobs:,} rows the tree found no split to prune.")
+        heading = f"Pruning the tree for {self.outcome}"
+        return worded(pruning(splits, _model(self._rule).ccp_alpha, heading, ax), labels, title)
+
+    def plot_network(
+        self, ax: "Axes | None" = None, *, labels: Labels = None, title: str | None = None
+    ) -> "Axes":
+        """Draw a neural net's inputs, its layers of neurons, and the weights between them.
+
+        Parameters
+        ----------
+        ax
+            The matplotlib axes to draw on; new ones by default.
+        labels
+            What to print for a variable, by its name.
+        title
+            Above the plot.
+        """
+        from ...report.plots.learners import network
+
+        if not hasattr(model := _model(self._rule), "coefs_"):
+            raise FormulaError(f"{self.learner} has no layers to draw. Try learner='neural_net'.")
+        return worded(network(model.coefs_, self._variables, self.outcome, ax), labels, title)
 
     def summary(self) -> summaries.Summary:
         learner = self.learner
@@ -148,34 +209,18 @@ class PredictionRule(Printed):
             facts["Tuned"] = "; ".join(f"{name} {value:.3g}" for name, value in tuned.items())
         facts |= {"Out-of-sample MSE": self.mse, "Out-of-sample R²": self.r2}
         blocks = [summaries.facts(facts | {"Observations": self.nobs})]
+        if self._tree is not None and len(leaves := self.leaves) <= PRINTED_LEAVES:
+            blocks.append(Grid.of(leaves.rename(columns=str.capitalize), None, "Leaf"))
         if self._only is None:
             blocks.append(Grid.of(self.stacking_weights.to_frame(), 3, "Stacked"))
         return summaries.compose(f"Prediction rule: {self.formula}", *blocks, self.notes)
-
-    def plot(
-        self, ax: "Axes | None" = None, *, labels: Labels = None, title: str | None = None
-    ) -> "Axes":
-        """Draw a tree, a Lasso's path, or else the outcome against its out-of-fold prediction.
-
-        Parameters
-        ----------
-        ax
-            The matplotlib axes to draw on; new ones by default.
-        labels
-            What to print for a variable, by its name.
-        title
-            Above the plot.
-        """
-        from ...report.plots.style import reworded
-
-        return reworded(self._draw(ax), checked_labels(labels), title)
 
     def _draw(self, ax: "Axes | None") -> "Axes":
         from ...report.plots import diagrams
         from ...report.plots import estimates as plots
 
         if self._tree is not None:
-            return diagrams.tree(self._branch(0, DRAWN_DEPTH), f"Predicted {self.outcome}", ax)
+            return diagrams.tree(self._tree.branch(DRAWN_DEPTH), f"Predicted {self.outcome}", ax)
         if isinstance(self._only, LinearMember) and self._only.path:
             path, chosen = self._only.path
             depths = np.linspace(0, max(7, (chosen or 0) + 1), 60)
@@ -184,23 +229,6 @@ class PredictionRule(Printed):
             frame = pd.DataFrame(coefs, 2.0**-depths, list(self._columns))
             return plots.lasso_path(frame, None if chosen is None else 2.0**-chosen, ax)
         return plots.calibration(self.out_of_fold, pd.Series(self._observed, name=self.outcome), ax)
-
-    def _branch(self, node: int, depth: int) -> "Branch":
-        from ...report.plots.diagrams import Branch
-
-        tree, fitted = self._tree, self._only.fitted  # type: ignore[union-attr]
-        if (j := tree.feature[node]) < 0 or not depth:
-            value = float(fitted.y.centre + fitted.y.spread * tree.value[node, 0, 0])
-            more = "\n(splits further)" if j >= 0 else ""
-            return Branch(f"{number(value)}\nn = {tree.n_node_samples[node]:,}{more}")
-        low, high = (
-            self._branch(c[node], depth - 1) for c in (tree.children_left, tree.children_right)
-        )
-        threshold = fitted.x.centre[j] + fitted.x.spread[j] * tree.threshold[node]
-        if (name := self._variables[j]) in self._dummies:
-            category = re.fullmatch(r"(.+?)\[(.*)\]", name)
-            return Branch(" = ".join(category.groups() if category else (name, "1")), high, low)
-        return Branch(f"{name} ≤ {threshold:,.6g}", low, high)
 
 
 def prediction_design(
@@ -224,6 +252,27 @@ def prediction_design(
     parts = [part for part in (design.d, design.x) if len(part)]
     features = Features.of(design, parts or [design.x])
     return design, features, Nuisance(design.outcome_name, design.y, kind=kind)
+
+
+def _model(rule: FittedStack) -> Any:
+    """The scikit-learn model behind a rule that is one named tree, forest, booster or net."""
+    first, *others = rule.members.values()
+    is_preset = isinstance(first, RowMember) and first.preset and not others
+    return first.fitted.model if is_preset else None  # type: ignore[union-attr]
+
+
+def _trees(
+    rule: FittedStack, fitter: CrossFitter, nuisance: Nuisance
+) -> tuple[Tree, Tree] | tuple[None, None]:
+    """If the rule is one tree: that tree, and the one that it was cut back from."""
+    if not hasattr(model := _model(rule), "tree_"):
+        return None, None
+    pruned: Any = next(iter(rule.members.values()))
+    grown = pruned
+    if model.ccp_alpha:
+        grown = fit_member(fitter, preset("tree", depth=model.max_depth, pruning=0), nuisance)
+    names = fitter.features.variable_names, fitter.features.dummies
+    return Tree(pruned.fitted, *names), Tree(grown.fitted, *names)
 
 
 @verb
@@ -276,6 +325,7 @@ def learn(
     with Workers(n_jobs, 2, "Learning") as workers:
         fitter = CrossFitter.of(features, chosen, split, seed, workers)
         rule, learned = fit_stack(fitter, nuisance, with_path=len(chosen) == 1)
+        tree, grown = _trees(rule, fitter, nuisance)
     mse = learned.errors["(final)"]
     total = float(variances(design.y, design.weights))
     uses_variables = any(isinstance(member, RowMember) for member in rule.members.values())
@@ -289,7 +339,8 @@ def learn(
         notes=design.row_notes,
         _columns=features.names,
         _variables=features.variable_names if uses_variables else [],
-        _dummies=features.dummies if uses_variables else [],
+        _tree=tree,
+        _grown=grown,
         _recipe=design.recipe,
         _rule=rule,
         out_of_fold=pd.Series(learned.predictions, design.index, name="prediction"),

@@ -111,7 +111,8 @@ def clouds(
     groups: Mapping[str, Cloud], x: str, y: str, note: str, bins: int, ax: Axes | None = None
 ) -> Axes:
     """Each group's points, or with `bins` their means, and its fitted line."""
-    ax = canvas(ax, x, y, note)
+    has_legend_aside = len(groups) > 3
+    ax = canvas(ax, x, y, note, (8.6 if has_legend_aside else 6.4, 4))
     is_crowded = sum(len(cloud.x) for cloud in groups.values()) >= 300
     for at, (group, cloud) in enumerate(groups.items()):
         across, up = bin_means(cloud.x, cloud.y, cloud.mass, bins) if bins else (cloud.x, cloud.y)
@@ -128,7 +129,7 @@ def clouds(
             color=colour(at if len(groups) > 1 else 1),
             label=literal(f"{group}: {slope}" if group else slope),
         )
-    legend(ax, **({"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(groups) > 3 else {}))
+    legend(ax, **({"loc": "upper left", "bbox_to_anchor": (1, 1)} if has_legend_aside else {}))
     return ax
 
 
@@ -215,9 +216,9 @@ def sensitivity(
     return ax
 
 
-def densities(curves: Mapping[str, pd.Series], ax: Axes | None = None) -> Axes:
+def densities(curves: Mapping[str, pd.Series], note: str, ax: Axes | None = None) -> Axes:
     """One density for each group, over the evenly spaced grid in its index."""
-    ax = canvas(ax, str(next(iter(curves.values())).index.name), "Density")
+    ax = canvas(ax, str(next(iter(curves.values())).index.name), "Density", note)
     ends: list[float] = []
     for at, (group, curve) in enumerate(curves.items()):
         grid, height = curve.index.to_numpy(), curve.to_numpy()

@@ -7,11 +7,13 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.patches import Patch
 
 from ...errors import FormulaError
 from .style import GREY, canvas, colour, legend, literal
 
 BINS = 44
+MOST_NAMED_FOLDS = 10
 WIDEST_SHARED = 12  # a panel that needs a longer axis gets its own
 
 
@@ -60,11 +62,46 @@ def _against_normal(ax: Axes, values: np.ndarray, reach: float, shade: str) -> N
 
 
 def curves(
-    table: pd.DataFrame, measure: str, title: str, benchmark: tuple[str, float], ax: Axes | None
+    table: pd.DataFrame,
+    measure: str,
+    title: str,
+    benchmark: tuple[str, float],
+    ax: Axes | None,
+    theory: str | None = None,
 ) -> Axes:
     ax = canvas(ax, str(table.index.name), measure, title)
     for at, name in enumerate(table):
-        ax.plot(table[name], "o-", color=colour(at), markersize=4, label=literal(name))
+        if name == theory:
+            ax.plot(table[name], ":", color="black", label=literal(name))
+        else:
+            ax.plot(table[name], "o-", color=colour(at), markersize=4, label=literal(name))
     ax.axhline(benchmark[1], color=GREY, linestyle="--", label=benchmark[0], zorder=1)
     legend(ax)
+    return ax
+
+
+def folds(sizes: np.ndarray, title: str, ax: Axes | None = None) -> Axes:
+    """A row for each round of cross-fitting, and a last one that gathers the predicted folds."""
+    count = len(sizes)
+    across = f"The {sizes.sum():,} rows, sorted by fold"
+    ax = canvas(ax, across, "", title, (6.8, 2 + 0.36 * min(count, 16)))
+    starts, last = sizes.cumsum() - sizes, count + 0.6
+    learn, predict = "#CCE3F0", colour(1)
+    for turn in range(count):
+        shades = [predict if fold == turn else learn for fold in range(count)]
+        ax.broken_barh(np.c_[starts, sizes].tolist(), (turn - 0.4, 0.8), fc=shades, ec="white")
+    ax.broken_barh(np.c_[starts, sizes].tolist(), (last - 0.4, 0.8), fc=predict, ec="white")
+    named = range(0, count, ceil(count / MOST_NAMED_FOLDS))
+    middles = starts + sizes / 2
+    for fold in named:
+        arrow = {"arrowstyle": "-|>", "color": predict, "linewidth": 1}
+        ax.annotate("", (middles[fold], last - 0.4), (middles[fold], fold + 0.3), arrowprops=arrow)
+    ax.set_xticks(middles[named], [str(fold + 1) for fold in named])
+    ax.set_yticks([*named, last], [*(f"Round {turn + 1}" for turn in named), "All residuals"])
+    ax.set(xlim=(0, sizes.sum()), ylim=(last + 0.6, -0.6))
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+    ax.grid(False)
+    key = [Patch(color=learn, label="learned from"), Patch(color=predict, label="predicted")]
+    legend(ax, handles=key, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

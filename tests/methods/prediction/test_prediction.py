@@ -1,6 +1,7 @@
 """el.learn and el.compare_learners."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -72,3 +73,65 @@ def test_a_stack_does_not_keep_its_members_gram_matrices():
     data = simulated()
     rule = el.learn("y ~ x + C(firm) * g", data, ["lasso", "post_lasso"])
     assert len(pickle.dumps(rule._rule)) < 8 * len(rule._columns) ** 2 / 10
+
+
+def test_the_lectures_tree_has_four_leaves():
+    cps = dataset("cps2012")
+    rule = el.learn("wage ~ female + exp + educ + region", cps, el.preset("tree", depth=2))
+    assert rule.leaves["prediction"].round().to_dict() == {
+        "educ = cg and exp ≤ 9.5": 17,
+        "educ = cg and exp > 9.5": 24,
+        "educ ≠ cg and exp ≤ 14.25": 12,
+        "educ ≠ cg and exp > 14.25": 14,
+    }
+    assert "23.701" in repr(rule)
+
+
+@pytest.fixture(scope="module")
+def patchy():
+    data = simulated(800).assign(t=lambda data: (data.z > 0).astype(int))
+    data["y"] += 3 * (data.g == "q") + 2 * data.t
+    data.loc[::9, "x"] = np.nan
+    return data
+
+
+def test_each_leaf_predicts_the_weighted_mean_of_the_rows_that_it_names(patchy):
+    rule = el.learn("y ~ x + t + g", patchy, el.preset("tree", depth=4), weights="w")
+    assert rule.leaves["rows"].sum() == rule.nobs
+    for condition, leaf in rule.leaves.iterrows():
+        query = condition.replace(" = ", " == ").replace("≠", "!=").replace("≤", "<=")
+        rows = patchy.dropna().query(re.sub(r"(g [=!]= )(\w)", r"\1'\2'", query))
+        assert len(rows) == leaf["rows"]
+        assert np.average(rows.y, weights=rows.w) == pytest.approx(leaf["prediction"], abs=1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"cluster": "firm"}])
+def test_the_pruning_picture_predicts_the_tree_at_every_height(patchy, options):
+    rule = el.learn("y ~ x + t + g", patchy, "tree", **options)
+    levels = rule._grown.splits()["pruning"]
+    key = [text.get_text() for text in rule.plot_pruning().get_legend().get_texts()]
+    assert f"kept: {len(rule.leaves) - 1} splits" in key
+    assert len(levels) > len(rule.leaves)
+    for pruning in (0.001, 0.004, 0.02, 0.9):
+        cut = el.learn("y ~ x + t + g", patchy, el.preset("tree", pruning=pruning), **options)
+        assert len(cut.leaves) == 1 + (levels > pruning).sum()
+    assert cut.leaves.index.tolist() == ["everyone"]
+    assert cut.plot_pruning().has_data()
+
+
+def test_a_network_is_drawn_with_a_line_for_each_weight(patchy):
+    rule = el.learn("I(y > 2) ~ x + t", patchy[:200], el.preset("neural_net", layers=[3]), folds=2)
+    ax = rule.plot_network(labels={"x": "Price"})
+    assert [len(lines.get_segments()) for lines in ax.collections[:2]] == [2 * 3, 3]
+    assert [text.get_text() for text in ax.texts[:2]] == ["Price", "t"]
+
+
+def test_a_picture_of_another_learner_is_refused(patchy):
+    rule = el.learn("y ~ x", patchy, "linear")
+    with pytest.raises(el.FormulaError, match="learner='tree'"):
+        rule.plot_pruning()
+    with pytest.raises(el.FormulaError, match="learner='neural_net'"):
+        rule.plot_network()
+    assert not hasattr(rule, "leaves")
+    with pytest.raises(el.DataError, match="no split"):
+        el.learn("y ~ z", patchy[:8], "tree", folds=2).plot_pruning()

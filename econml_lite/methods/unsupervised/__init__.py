@@ -1,0 +1,1 @@
+"""Structure without an outcome: principal components, clusters and topics."""
