@@ -127,7 +127,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(table(columns or result, **style) if style else result)
         if path:
             table(columns or result, **style).save(path)
-    except (FormulaError, DataError, OSError) as error:
+    except (FormulaError, DataError, OSError, ModuleNotFoundError) as error:
         print(f"econml-lite: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -1,7 +1,8 @@
 """The two errors that users meet, and the wording that they share."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import SequenceMatcher, get_close_matches
 from functools import wraps
 from numbers import Integral, Real
@@ -17,6 +18,19 @@ class FormulaError(ValueError):
 
 class DataError(ValueError):
     """The data cannot support the model that was asked for."""
+
+
+@contextmanager
+def needs_extra(extra: str, package: str, purpose: str) -> Iterator[None]:
+    """Surround the imports of an optional package, so that its absence comes with the remedy."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{purpose} needs {package}, which comes with econml_lite's extra [{extra}]. Run "
+            f"`pip install {package}` in a terminal, or `%pip install {package}` in a notebook.",
+            name=error.name,
+        ) from error
 
 
 def listing(items: Sequence[object], most: int = 6) -> str:
