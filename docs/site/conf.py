@@ -1,0 +1,46 @@
+"""Sphinx's settings. `python -m docs.site` gathers the pages, and then calls Sphinx with these."""
+
+import re
+
+from docutils.writers.html5_polyglot import HTMLTranslator
+
+import econml_lite as el
+
+project = html_title = "econml_lite"
+release = el.__version__
+root_doc = "docs/index"
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_copybutton"]
+exclude_patterns = [".doctrees"]
+
+myst_enable_extensions = ["dollarmath"]
+myst_dmath_allow_digits = myst_dmath_allow_space = False  # "$5 or $6" is money
+myst_heading_anchors = 4
+nb_execution_mode = "off"  # the vignettes are stored with their outputs, and have their own tests
+smartquotes = False
+
+default_role = "literal"
+add_module_names = False
+autodoc_typehints = "description"
+autodoc_typehints_description_target = "documented_params"
+python_use_unqualified_type_names = True
+napoleon_google_docstring = False
+toc_object_entries_show_parents = "hide"
+
+html_theme = "furo"
+html_static_path = ["static"]
+html_css_files = ["site.css"]
+html_extra_path = ["index.html"]
+html_show_copyright = html_show_sphinx = html_copy_source = html_show_sourcelink = False
+html_math_renderer = "mathml"
+
+
+def keep_bars(app, what, name, thing, options, lines):
+    """In a docstring |t| is an absolute value, which reStructuredText would read as markup."""
+    lines[:] = [re.sub(r"(?<= )\|(?=\w+\|)", r"\\|", line) for line in lines]
+
+
+def setup(app):
+    app.connect("autodoc-process-docstring", keep_bars)
+    # Docutils writes MathML, which browsers set with no script and no network.
+    inline, block = (HTMLTranslator.visit_math, None), (HTMLTranslator.visit_math_block, None)
+    app.add_html_math_renderer("mathml", inline, block)
