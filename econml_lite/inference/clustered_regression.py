@@ -83,9 +83,12 @@ class ClusteredRegression:
         return np.hstack(totals) @ self.root
 
     def leave_out(
-        self, chosen: Array, mix: Array, outcomes: Array, power: float
+        self, chosen: Array, mix: Array, outcomes: Array, power: float, known: Array | None = None
     ) -> Iterator[tuple[Array, leave_out.LeftOut]]:
-        """Batches of the `chosen` clusters, each with what leaving them out in turn would do."""
+        """Batches of the `chosen` clusters, each with what leaving them out in turn would do.
+
+        `known` has each cluster's Gram matrix of the controls, the regressors and the outcomes.
+        """
         mix, sizes = self.padded(mix), self.clusters.sizes
         parts = [*(span.matrix for span in self.spans), Matrix.of(outcomes)]
         root = block_diag(self.root, np.eye(outcomes.shape[1]))
@@ -93,10 +96,12 @@ class ClusteredRegression:
 
         if len(large := np.flatnonzero(chosen & ~small)):
             check_memory(len(large) * len(root), len(root), "The cluster jackknife")
-            position = np.full(self.clusters.count, len(large))
-            position[large] = np.arange(len(large))
-            codes = take_rows(position, self.clusters.codes)
-            grams = grouped_gram(parts, self.weights, codes, len(large))
+            codes = self.clusters.codes
+            if len(large) < self.clusters.count:
+                position = np.full(self.clusters.count, len(large))
+                position[large] = np.arange(len(large))
+                codes, known = take_rows(position, codes), None if known is None else known[large]
+            grams = grouped_gram(parts, self.weights, codes, len(large), known)
             for batch in _batches(len(large), len(root) ** 2):
                 yield large[batch], leave_out.from_grams(root.T @ grams[batch] @ root, mix, power)
         if small.any():

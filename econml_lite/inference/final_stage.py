@@ -13,6 +13,7 @@ from ..errors import DataError
 from ..numerics.least_squares import SHARE_OF_SPREAD, LeastSquares
 from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, Groups, side_by_side, sums_of_squares
+from .cluster_grams import ClusterGrams, regress
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +27,11 @@ class Score:
     ----------
     outcome, treatments, instruments
         A value for each row; the last two may have several columns.
-    partialled, leverage, controls, effects, cross_fitted
+    partialled, leverage, controls, effects, cross_fitted, cluster_grams
         What was fitted to the same rows beforehand, for small-sample corrections: the number of
-        parameters, each row's leverage, the regression on the controls, the fixed effects, and
-        whether the predictions were held out. An estimand of your own leaves these alone.
+        parameters, each row's leverage, the regression on the controls, the fixed effects,
+        whether the predictions were held out, and each cluster's sums of products. An estimand of
+        your own leaves these alone.
     """
 
     outcome: Array
@@ -40,6 +42,7 @@ class Score:
     controls: LeastSquares | None = None
     effects: Sequence[Groups] = ()
     cross_fitted: bool = False
+    cluster_grams: ClusterGrams | None = None  # of the controls, the treatments and the outcome
 
     @property
     def d(self) -> Array:
@@ -61,6 +64,7 @@ class Solution:
     score: Score
     stage: LeastSquares  # of the outcome on z
     residual: Array
+    cluster_grams: ClusterGrams | None = None  # of any controls, z and the residual
 
     @property
     def coef(self) -> Array:
@@ -71,14 +75,19 @@ class Solution:
         return self.score.partialled + self.stage.rank
 
 
-def solve(score: Score, weights: Array | None = None) -> Solution:
+def solve(score: Score, weights: Array | None = None, left_out: Groups | None = None) -> Solution:
+    """`left_out` are the clusters of a jackknife to come, whose sums are gathered on the way."""
     y = side_by_side(score.outcome)
     if score.instruments is None:
         regressors = (
             score.treatments if isinstance(score.treatments, Matrix) else Matrix.of(score.d)
         )
-        stage = LeastSquares(regressors, y, weights)
-        return Solution(score, stage, stage.residuals[:, 0])
+        stage, grams = regress(regressors, y, weights, None if score.controls else left_out)
+        residual, earlier = stage.residuals[:, 0], score.cluster_grams
+        if earlier and earlier.holds(score.controls, score.treatments, score.outcome):
+            n_controls = earlier.grams.shape[1] - 1 - len(stage.coef)
+            grams = earlier.less_fitted(np.vstack([np.zeros((n_controls, 1)), stage.coef]))
+        return Solution(score, stage, residual, grams if stage.by_gram else None)
     d, z = score.d, Matrix.of(score.z)
     fitted = z.matvec(LeastSquares(z, d, weights).coef)
     stage = LeastSquares(Matrix.of(fitted), y, weights)

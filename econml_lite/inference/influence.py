@@ -15,6 +15,7 @@ from ..numerics.absorb import parameters
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, Groups, side_by_side, sums, weighted
+from .cluster_grams import ClusterGrams
 from .final_stage import Solution
 
 
@@ -65,11 +66,12 @@ class Influence:
     earlier_leverage: Array | float | None = None  # of each row, in those fits
     instrumented: tuple[Array, Array] | None = None  # the instruments, and the treatments
     asymptotic: bool = False  # cross-fitted residuals have not been shrunk by fitting
+    cluster_grams: ClusterGrams | None = None
 
     @classmethod
     def of(cls, solution: Solution) -> "Influence":
         score, stage = solution.score, solution.stage
-        return cls(
+        found = cls(
             Orthonormal.of(stage),
             stage.matrix.unshift(stage.inverse_root)[stage.kept].T,
             solution.residual,
@@ -81,6 +83,20 @@ class Influence:
             None if score.instruments is None else (score.z, score.d),
             score.cross_fitted,
         )
+        if solution.cluster_grams is None or (score.controls and not score.controls.rank):
+            return found
+        return replace(found, cluster_grams=solution.cluster_grams.of(*found._columns))
+
+    @property
+    def _columns(self) -> tuple[object, ...]:
+        return self.controls, self.regressors, self.residual, self.weights
+
+    def known_grams(self, clusters: Groups) -> Array | None:
+        """Each cluster's Gram matrix of the controls, regressors and residual, if it is known."""
+        known = self.cluster_grams
+        if known and known.clusters is clusters and known.holds(*self._columns):
+            return known.grams
+        return None
 
     @classmethod
     def of_regression(
@@ -152,8 +168,7 @@ class Influence:
     @cached_property
     def own_leverage(self) -> Array:
         """Each row's leverage in the regressors alone."""
-        orthonormal = self.regressors.matrix.times(self.regressors.root)
-        return weighted(orthonormal.row_squares(), self.weights)
+        return weighted(self.regressors.matrix.row_squares(self.regressors.root), self.weights)
 
     @property
     def leverage(self) -> Array:

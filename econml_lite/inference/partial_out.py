@@ -26,6 +26,7 @@ from ..numerics.rows import (
     weighted,
 )
 from ..numerics.standardised import Standardised
+from .cluster_grams import ClusterGrams, regress
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,19 +179,26 @@ def _absorb_new_blocks(
     )
 
 
-def regress_on_controls(within: Within, with_leverage: bool) -> tuple[LeastSquares, Array | None]:
-    """The targets' regression on the controls and, if asked, each row's leverage in the model."""
+def regress_on_controls(
+    within: Within, left_out: Groups | None
+) -> tuple[LeastSquares, ClusterGrams | None]:
+    """The targets' regression on the controls, with what a jackknife can use of it."""
     design, values = within.design, within.targets.values
     matrix, weights = design.x.matrix(design.intercept), design.weights
-    moments = None
     if is_sharing() and matrix.n_columns <= matrix.n_stored:  # other outcomes have the same Gram
         gram = once((Matrix.gram, matrix, weights), lambda: matrix.gram(weights))
         moments = gram, matrix.crossprod(weighted(values, weights))
-    controls = LeastSquares(matrix, values, weights, moments)
-    if not with_leverage:
-        return controls, None
-    inputs = effects_leverage, matrix, weights, list(design.effects.values())
-    return controls, once(inputs, lambda: controls.leverage() + effects_leverage(design))
+        return LeastSquares(matrix, values, weights, moments), None
+    controls, grams = regress(matrix, values, weights, None if len(design.z) else left_out)
+    return controls, grams and grams.outcome_last(matrix.n_columns)
+
+
+def controls_leverage(controls: LeastSquares, design: Design) -> Array:
+    """Each row's leverage in the controls and the fixed effects."""
+    inputs = effects_leverage, controls.matrix, design.weights, list(design.effects.values())
+    if not design.effects:
+        return once(inputs, controls.leverage)
+    return once(inputs, lambda: controls.leverage() + effects_leverage(design))
 
 
 def effects_leverage(design: Design) -> Array | float:

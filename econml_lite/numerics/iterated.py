@@ -6,7 +6,7 @@ others alone. Newton's steps then settle on that direction, which shows the rows
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from .families import TINY, Family
 from .least_squares import LeastSquares
 from .matrix import Matrix, PartitionedMatrix
 from .partitioned import by_row, summed
-from .rows import Array, Groups, group_sums, means, row_blocks, side_by_side, sums, weighted
-from .threads import MOST_THREADS, in_threads
+from .rows import Array, Groups, group_sums, in_blocks, means, side_by_side, sums, weighted
 
 MAX_STEPS = 200
 MAX_HALVINGS = 50
@@ -75,14 +74,6 @@ class Regressors:
         return replace(self, matrix=self.matrix.select(columns))
 
 
-def _in_blocks(job: Callable[[slice], Any], n_rows: int) -> list[Any]:
-    """`job` on each run of rows that fits in the cache, with the cores sharing the runs."""
-    blocks = list(row_blocks(n_rows))
-    hands = [blocks[first::MOST_THREADS] for first in range(min(MOST_THREADS, len(blocks)))]
-    done = in_threads(lambda hand: [job(rows) for rows in hand], hands, n_rows)
-    return [result for hand in done for result in hand]
-
-
 @by_row
 def _plus_levels(index: Array, levels: Sequence[Array], *codes: Array) -> Array:
     """In place, so `index` must be an array of the caller's own."""
@@ -91,7 +82,7 @@ def _plus_levels(index: Array, levels: Sequence[Array], *codes: Array) -> Array:
         for level, own in zip(levels, codes, strict=True):
             index[rows] += level.take(own[rows])
 
-    _in_blocks(add, len(index))
+    in_blocks(add, len(index))
     return index
 
 
@@ -168,7 +159,7 @@ def _total_loss(family: Family, index: Array, y: Array, weights: Array | None) -
             each = family.loss(index[rows], y[rows])
             return sums(each, None if weights is None else weights[rows])
 
-    return sum(map(float, _in_blocks(loss, len(y))))
+    return sum(map(float, in_blocks(loss, len(y))))
 
 
 @by_row
@@ -189,7 +180,7 @@ def _regression_terms(
         if weights is not None:
             both[1, rows] *= weights[rows]
 
-    _in_blocks(fill, len(y))
+    in_blocks(fill, len(y))
     return both.T
 
 
@@ -288,4 +279,4 @@ def _moves(move: Array, y: Array, top: float) -> Array:
         outward = size * _is_outward(move[rows], y[rows], top)
         return outward.max(), (size - outward).max()
 
-    return np.max(_in_blocks(largest, len(y)), axis=0)
+    return np.max(in_blocks(largest, len(y)), axis=0)

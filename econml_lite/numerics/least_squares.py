@@ -61,7 +61,7 @@ class LeastSquares:
         return by_row(_minus)(self.targets, self.matrix.matvec(self.coef))
 
     def leverage(self) -> Array:
-        return weighted(self.matrix.times(self.inverse_root).row_squares(), self.weights)
+        return weighted(self.matrix.row_squares(self.inverse_root), self.weights)
 
     def _solve(self, cross: Array) -> Array:
         return self.inverse_root @ (self.inverse_root.T @ cross)

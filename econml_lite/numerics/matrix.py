@@ -7,6 +7,9 @@ index, and its rows are built a block at a time. Least squares and the Lasso see
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import starmap
+from math import ceil
 from typing import Any, Protocol
 
 import numpy as np
@@ -25,10 +28,12 @@ from .rows import (
     typical_row,
     weighted,
 )
+from .threads import in_shares
 
 BLOCK_CELLS = 2**20  # a block of this many numbers stays in the processor's cache
 BLOCK_ROWS = 2048  # the fewest in a block, however wide, so that BLAS has work to do
 KEPT_CELLS = 2**24  # rows up to this size are built once and kept
+WIDE = 400  # columns, from which BLAS shares a block among the cores better than we share blocks
 MAX_BYTES = 8 * 2**30
 
 
@@ -85,19 +90,18 @@ class Matrix:
     def crossprod(self, values: Array) -> Array:
         """X'v."""
         values = self._per_stored_row(values)
-        return np.sum([block.T @ values[rows] for rows, block in self._blocks()], axis=0)
+        return self._total(lambda rows, block: (block.T @ values[rows],))[0]
 
     def moments(self, targets: Array, weights: Array | None = None) -> tuple[Array, Array]:
         """X'WX and X'WY, in one pass."""
         check_memory(self.n_columns, self.n_columns, "The Gram matrix")
         mass, targets = self._mass(weights), self._per_stored_row(weighted(targets, weights))
-        gram = np.zeros((self.n_columns, self.n_columns))
-        cross = np.zeros((self.n_columns, targets.shape[1]))
-        for rows, block in self._blocks():
-            cross += block.T @ targets[rows]
-            if mass is not None:
-                block = block * np.sqrt(mass[rows])[:, None]
-            gram += block.T @ block
+
+        def in_block(rows: slice, block: Array) -> tuple[Array, Array]:
+            scaled = block if mass is None else block * np.sqrt(mass[rows])[:, None]
+            return scaled.T @ scaled, block.T @ targets[rows]
+
+        gram, cross = self._total(in_block)
         return gram, cross
 
     def moments_by(
@@ -140,11 +144,14 @@ class Matrix:
         if 0 < len(used) < few:  # as after a Lasso
             return self.select(np.asarray(used)).matvec(coef[used])
         fitted = np.empty((self.n_stored, *coef.shape[1:]), order="F")
-        for rows, block in self._blocks():
+
+        def fill(rows: slice, block: Array) -> None:
             if self.n_columns == 1:  # BLAS is slow at this shape
                 np.multiply.outer(block[:, 0], coef[0], out=fitted[rows])
             else:
                 np.matmul(coef.T, block.T, out=fitted[rows].T)
+
+        self._each(fill)
         return self._per_row(fitted)
 
     def matvec_by(self, codes: Array, coef: Array) -> Array:
@@ -156,10 +163,18 @@ class Matrix:
         """XA as a matrix that shares this one's index."""
         return Matrix(_Transformed(self.rows, transform), self.index)
 
-    def row_squares(self) -> Array:
-        """The squared length of each row."""
-        lengths = [np.einsum("ij,ij->i", block, block) for _, block in self._blocks()]
-        return self._per_row(np.concatenate(lengths))
+    def row_squares(self, transform: Array | None = None) -> Array:
+        """The squared length of each row of X, or of XA."""
+        lengths = np.zeros(self.n_stored)
+        panels = [None] if transform is None else _panels(transform)
+
+        def fill(rows: slice, block: Array) -> None:
+            for panel in panels:
+                values = block.T if panel is None else panel @ block.T[: panel.shape[1]]
+                lengths[rows] += np.einsum("ji,ji->i", values, values)
+
+        self._each(fill)
+        return self._per_row(lengths)
 
     def column_squares(self, weights: Array | None, centre: Array | None = None) -> Array:
         """The weighted sum of squares of each column about `centre`."""
@@ -247,11 +262,28 @@ class Matrix:
         coef[0] += self.shift @ coef
         return coef
 
-    def _blocks(self, least: int = 0) -> Iterator[tuple[slice, Array]]:
+    def _slices(self, least: int = 0) -> list[slice]:
         size = max(BLOCK_CELLS // max(self.n_columns, 8), BLOCK_ROWS, least)
-        for start in range(0, max(self.n_stored, 1), size):
-            rows = slice(start, start + size)
-            yield rows, self.rows[rows]
+        if self.n_stored > size:  # an even number of equal blocks keeps two cores equally busy
+            size = ceil(self.n_stored / (2 * ceil(self.n_stored / size / 2)))
+        return [slice(start, start + size) for start in range(0, max(self.n_stored, 1), size)]
+
+    def _blocks(self, least: int = 0) -> Iterator[tuple[slice, Array]]:
+        return ((rows, self.rows[rows]) for rows in self._slices(least))
+
+    def _in_shares(self, job: Callable[[Iterator[tuple[slice, Array]]], Any]) -> list[Any]:
+        """`job` on some of the blocks in each thread, which also builds them."""
+        if self.n_columns >= WIDE:
+            return [job(self._blocks())]
+        work = self.n_stored * max(self.n_columns // 16, 1)
+        return in_shares(lambda own: job((at, self.rows[at]) for at in own), self._slices(), work)
+
+    def _each(self, job: Callable[[slice, Array], None]) -> None:
+        self._in_shares(lambda blocks: list(starmap(job, blocks)))
+
+    def _total(self, job: Callable[[slice, Array], tuple[Array, ...]]) -> tuple[Array, ...]:
+        """The sums over the blocks of the new arrays that `job` makes."""
+        return reduce(_add_to, self._in_shares(lambda own: reduce(_add_to, starmap(job, own))))
 
     def _mass(self, weights: Array | None) -> Array | None:
         """The total weight that rests on each stored row."""
@@ -262,6 +294,16 @@ class Matrix:
 
     def _per_row(self, values: Array) -> Array:
         return values if self.index is None else take_rows(values, self.index)
+
+
+def _add_to(totals: tuple[Array, ...], more: tuple[Array, ...]) -> tuple[Array, ...]:
+    return tuple(map(operator.iadd, totals, more))
+
+
+def _panels(transform: Array) -> list[Array]:
+    """A few columns at a time, as rows, without the zeros that end those of a triangle."""
+    panels = np.array_split(transform.T, min(transform.shape[1] // 24 + 1, 8))
+    return [each[:, : np.flatnonzero(each.any(axis=0)).max(initial=0) + 1] for each in panels]
 
 
 def _stacked_triangle(first: Array, second: Array) -> Array:

@@ -1,6 +1,6 @@
 """Sums over rows, and the search for rows that repeat."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .partitioned import by_row, example_rows, summed
+from .threads import in_shares
 
 Array: TypeAlias = np.ndarray
 CACHED_CELLS = 2**15
@@ -18,6 +19,12 @@ def row_blocks(n_rows: int, width: int = 1, least: int = 1) -> Iterator[slice]:
     """Runs of rows so short that what is computed from them stays in the processor's cache."""
     size = max(CACHED_CELLS // max(width, 1), least)
     return (slice(start, start + size) for start in range(0, n_rows, size))
+
+
+def in_blocks(job: Callable[[slice], Any], n_rows: int) -> list[Any]:
+    """`job` on each run of rows that fits in the cache, with the cores sharing the runs."""
+    done = in_shares(lambda share: list(map(job, share)), list(row_blocks(n_rows)), n_rows)
+    return [result for share in done for result in share]
 
 
 def weighted(values: Array, weights: Array | None) -> Array:

@@ -3,10 +3,11 @@
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
+from itertools import pairwise
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -84,3 +85,13 @@ def in_threads(job: Callable[[Any], Result], items: Collection[Any], n_rows: int
         return [job(item) for item in items]
     with one_thread(), ThreadPoolExecutor(min(threads, MOST_THREADS)) as pool:
         return list(pool.map(job, items))
+
+
+def in_shares(job: Callable[[Any], Result], items: Sequence[Any], n_rows: int) -> list[Result]:
+    """`job` on each of a few runs of the items, in threads.
+
+    The runs do not depend on the machine, so neither does the rounding in a sum over them.
+    """
+    count = min(len(items), MOST_THREADS) if n_rows >= LONG else 1
+    ends = [len(items) * share // count for share in range(count + 1)]
+    return in_threads(job, [items[start:end] for start, end in pairwise(ends)], n_rows)

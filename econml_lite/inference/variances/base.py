@@ -44,6 +44,11 @@ class Variance:
         """Groups of rows that depend on one another, which a fold must keep whole."""
         return self.clusters
 
+    @property
+    def left_out(self) -> Groups | None:
+        """Clusters that are each left out in turn, which needs their own Gram matrices."""
+        return None
+
     def fitted_to(self, design: Design) -> "Variance":
         """This variance, ready for the rows of `design`. The object itself is left as it is."""
         return self

@@ -59,6 +59,11 @@ class Jackknife(Clustered):
     def short_name(self) -> str:  # type: ignore[override]
         return self.kind
 
+    @property
+    def left_out(self) -> Groups | None:
+        fewest = min(self.clusters.values(), key=lambda groups: groups.count)
+        return fewest if fewest.count <= MANY_CLUSTERS else None
+
     def covariance(self, *influences: Influence) -> Array:
         return self.estimate(*influences).covariance
 
@@ -208,7 +213,8 @@ class _Terms:
         terms = cls(regression, changes, variances, np.zeros(k, dtype=bool), signs, [])
         keep = heavy.sum() * (regression.rank + k) * k <= MOST_FORM_CELLS
 
-        for at, left in regression.leave_out(heavy, mix, outcomes, 0.5 if kind == "CR2" else 1):
+        power, known = 0.5 if kind == "CR2" else 1, influence.known_grams(clusters)
+        for at, left in regression.leave_out(heavy, mix, outcomes, power, known):
             if totals is None:
                 changes[at], own, reach = left.products[:, :, 0], left.squares, left.reach
                 terms.alone |= support.is_unseen(left.alone, mix)

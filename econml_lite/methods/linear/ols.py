@@ -11,6 +11,7 @@ from ...inference.influence import check_spare_rows
 from ...inference.partial_out import (
     Within,
     absorb_effects,
+    controls_leverage,
     drop_redundant_instruments,
     effects_leverage,
     regress_on_controls,
@@ -107,7 +108,8 @@ def _partialling_out(
 ) -> LeastSquaresFit:
     targets = within.targets
     # Steps 1 and 2: regress the outcome, the treatments and any instruments on the controls.
-    controls, leverage = regress_on_controls(within, variance.needs_leverage)
+    controls, grams = regress_on_controls(within, variance.left_out)
+    leverage = controls_leverage(controls, design) if variance.needs_leverage else None
     used = controls.rank + within.rank
     check_spare_rows(design.nobs, used + len(design.d))
     by = "the controls and fixed effects" if design.effects else "the controls"
@@ -115,6 +117,8 @@ def _partialling_out(
 
     # Step 3: regress residual on residual.
     score = Score(left.y, left.d, left.z, used, leverage, controls, list(design.effects.values()))
+    if grams:
+        score = replace(score, cluster_grams=grams.of(controls, score.treatments, score.outcome))
     solution, uncertainty = instrumental.ESTIMATORS[estimator](score, controls, variance)
     instruments = [j for j, name in enumerate(design.z.names) if name in left.names]
     refit = partial(least_squares, variance=variance)
@@ -129,7 +133,7 @@ def _long_regression(design: Design, within: Within, variance: Variance) -> Leas
     regressors = within.design.d.matrix(design.intercept)
     effects = list(design.effects.values())
     score = Score(within.design.y, regressors, None, within.rank, leverage, None, effects)
-    solution = solve(score, design.weights)
+    solution = solve(score, design.weights, variance.left_out)
     if solution.stage.rank < regressors.n_columns:
         reordered = with_redundant_columns_last(design)
         if reordered.d.columns != design.d.columns:

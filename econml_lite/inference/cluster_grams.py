@@ -1,0 +1,76 @@
+"""One pass over the rows for both a regression and its jackknife.
+
+The jackknife needs each cluster's Gram matrix, and the regression needs their sum. Residuals are
+combinations of the columns, so their products follow without another look at the rows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..numerics.grouped_gram import NARROW, grouped_gram
+from ..numerics.least_squares import LeastSquares
+from ..numerics.matrix import Matrix
+from ..numerics.partitioned import example_rows
+from ..numerics.rows import Array, Groups, typical_row
+
+MOST_CELLS = 2**24
+SMALLEST_SHARE = 1e-5  # of the squares that cancel in a residual; with less, too few digits remain
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterGrams:
+    """Each cluster's X'WX, where X is the arrays and matrices in `columns`, side by side."""
+
+    clusters: Groups
+    grams: Array
+    columns: Sequence[object] = ()
+
+    def of(self, *columns: object) -> "ClusterGrams":
+        return replace(self, columns=columns)
+
+    def holds(self, *columns: object) -> bool:
+        """Whether these are the very columns that were summed."""
+        return list(map(id, columns)) == list(map(id, self.columns))
+
+    def less_fitted(self, coef: Array) -> "ClusterGrams | None":
+        """With the last columns replaced by what they leave of the first ones times `coef`."""
+        transform = np.eye(self.grams.shape[1])
+        transform[: len(coef), len(coef) :] = -coef
+        total = self.grams.sum(axis=0)
+        left = np.diag(transform.T @ total @ transform)
+        if (left < SMALLEST_SHARE * (np.sqrt(np.diag(total)) @ np.abs(transform)) ** 2).any():
+            return None
+        return ClusterGrams(self.clusters, transform.T @ self.grams @ transform)
+
+    def outcome_last(self, n_controls: int) -> "ClusterGrams":
+        """From controls, outcome, treatments to controls, treatments, outcome."""
+        order = np.r_[:n_controls, n_controls + 1 : self.grams.shape[1], n_controls]
+        return ClusterGrams(self.clusters, self.grams[:, order[:, None], order])
+
+
+def regress(
+    matrix: Matrix, targets: Array, weights: Array | None, clusters: Groups | None
+) -> tuple[LeastSquares, ClusterGrams | None]:
+    """The regression and, where that saves a pass, the clusters' Grams of it and its residuals."""
+    k, width = matrix.n_columns, matrix.n_columns + targets.shape[1]
+    if (
+        clusters is None
+        or width <= NARROW
+        or matrix.n_stored < matrix.n_rows  # the regression needs only the distinct rows
+        or clusters.count * width > min(matrix.n_rows, MOST_CELLS // width)
+    ):
+        return LeastSquares(matrix, targets, weights), None
+
+    # A target's level must not drown its spread, so the intercept takes that first.
+    level, centred = np.zeros((k, targets.shape[1])), targets
+    if matrix.shift is not None:
+        level[0] = typical_row(example_rows(targets))
+        centred = targets - level[0]
+    grams = grouped_gram([matrix, Matrix.of(centred)], weights, clusters.codes, clusters.count)
+    gram, cross = np.hsplit(grams.sum(axis=0)[:k], [k])
+    fit = LeastSquares(matrix, targets, weights, (gram, cross + gram @ level))
+    if not fit.by_gram:
+        return fit, None
+    return fit, ClusterGrams(clusters, grams).less_fitted(fit.coef - level)
