@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..numerics.grouped_gram import NARROW, grouped_gram
+from ..numerics.grouped_gram import grouped_gram
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
 from ..numerics.partitioned import example_rows
-from ..numerics.rows import Array, Groups, typical_row
+from ..numerics.rows import NARROW, Array, Groups, typical_row
 
 MOST_CELLS = 2**24
 SMALLEST_SHARE = 1e-5  # of the squares that cancel in a residual; with less, too few digits remain
@@ -34,20 +34,24 @@ class ClusterGrams:
         """Whether these are the very columns that were summed."""
         return list(map(id, columns)) == list(map(id, self.columns))
 
-    def less_fitted(self, coef: Array) -> "ClusterGrams | None":
-        """With the last columns replaced by what they leave of the first ones times `coef`."""
-        transform = np.eye(self.grams.shape[1])
-        transform[: len(coef), len(coef) :] = -coef
-        total = self.grams.sum(axis=0)
-        left = np.diag(transform.T @ total @ transform)
-        if (left < SMALLEST_SHARE * (np.sqrt(np.diag(total)) @ np.abs(transform)) ** 2).any():
+    def combined(self, mix: Array) -> "ClusterGrams | None":
+        """With the last columns replaced by X times `mix`, unless too much would cancel."""
+        width, count = mix.shape
+        cross = (self.grams.reshape(-1, width) @ mix).reshape(-1, width, count)
+        own = mix.T @ cross
+        lengths = np.sqrt(np.einsum("gii->i", self.grams))
+        if (np.einsum("gii->i", own) < SMALLEST_SHARE * (lengths @ np.abs(mix)) ** 2).any():
             return None
-        return ClusterGrams(self.clusters, transform.T @ self.grams @ transform)
+        grams = self.grams.copy()
+        grams[:, :, -count:], grams[:, -count:], grams[:, -count:, -count:] = cross, cross.mT, own
+        return ClusterGrams(self.clusters, grams)
 
-    def outcome_last(self, n_controls: int) -> "ClusterGrams":
-        """From controls, outcome, treatments to controls, treatments, outcome."""
-        order = np.r_[:n_controls, n_controls + 1 : self.grams.shape[1], n_controls]
-        return ClusterGrams(self.clusters, self.grams[:, order[:, None], order])
+    def after(self, coef: Array) -> "ClusterGrams | None":
+        """From columns that end with y and d, to ones that end with d and y - d coef."""
+        k = len(coef)
+        mix = np.zeros((self.grams.shape[1], k + 1))
+        mix[-k:, :k], mix[-k - 1 :, k] = np.eye(k), np.r_[1, -coef]
+        return self.combined(mix)
 
 
 def regress(
@@ -73,4 +77,5 @@ def regress(
     fit = LeastSquares(matrix, targets, weights, (gram, cross + gram @ level))
     if not fit.by_gram:
         return fit, None
-    return fit, ClusterGrams(clusters, grams).less_fitted(fit.coef - level)
+    to_residuals = np.vstack([level - fit.coef, np.eye(width - k)])
+    return fit, ClusterGrams(clusters, grams).combined(to_residuals)

@@ -42,7 +42,7 @@ class Score:
     controls: LeastSquares | None = None
     effects: Sequence[Groups] = ()
     cross_fitted: bool = False
-    cluster_grams: ClusterGrams | None = None  # of the controls, the treatments and the outcome
+    cluster_grams: ClusterGrams | None = None  # of the controls, the outcome and the treatments
 
     @property
     def d(self) -> Array:
@@ -84,9 +84,8 @@ def solve(score: Score, weights: Array | None = None, left_out: Groups | None = 
         )
         stage, grams = regress(regressors, y, weights, None if score.controls else left_out)
         residual, earlier = stage.residuals[:, 0], score.cluster_grams
-        if earlier and earlier.holds(score.controls, score.treatments, score.outcome):
-            n_controls = earlier.grams.shape[1] - 1 - len(stage.coef)
-            grams = earlier.less_fitted(np.vstack([np.zeros((n_controls, 1)), stage.coef]))
+        if earlier and earlier.holds(score.controls, score.outcome, score.treatments):
+            grams = earlier.after(stage.coef[:, 0])
         return Solution(score, stage, residual, grams if stage.by_gram else None)
     d, z = score.d, Matrix.of(score.z)
     fitted = z.matvec(LeastSquares(z, d, weights).coef)

@@ -49,9 +49,7 @@ class Targets:
             squares, floor = (each[: len(names)] for each in (absorbed.squares, absorbed.floor))
         else:
             parts = design.y, design.d, design.z
-            values = once(
-                (Targets, parts), lambda: side_by_side(design.y, design.d.array, design.z.array)
-            )
+            values = once((Targets, parts), lambda: _target_columns(design))
             squares, floor = once((spreads, values, weights), lambda: spreads(values, weights))
         return cls(values, names, len(design.d), weights, squares, floor, design.x)
 
@@ -104,6 +102,10 @@ class Targets:
 
     def _is_a_control(self, name: str) -> bool:
         return self.controls is not None and name in self.controls.names
+
+
+def _target_columns(design: Design) -> Array:
+    return side_by_side(design.y, *design.d.blocks(), *design.z.blocks())
 
 
 def spreads(values: Array, weights: Array | None) -> tuple[Array, Array]:
@@ -189,8 +191,7 @@ def regress_on_controls(
         gram = once((Matrix.gram, matrix, weights), lambda: matrix.gram(weights))
         moments = gram, matrix.crossprod(weighted(values, weights))
         return LeastSquares(matrix, values, weights, moments), None
-    controls, grams = regress(matrix, values, weights, None if len(design.z) else left_out)
-    return controls, grams and grams.outcome_last(matrix.n_columns)
+    return regress(matrix, values, weights, None if len(design.z) else left_out)
 
 
 def controls_leverage(controls: LeastSquares, design: Design) -> Array:

@@ -1,6 +1,7 @@
 """A formula and data, turned into the arrays that every method starts from."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
@@ -13,7 +14,9 @@ from ..formula.evaluate import same_row_sources
 from ..formula.table import Table
 from ..formula.terms import ROLES, Model, Term
 from ..formula.values import Value, spell
+from ..numerics.matrix import WIDE
 from ..numerics.rows import Array, Groups
+from ..numerics.threads import our_threads
 from .part import Part
 from .recipe import Recipe
 from .request import Request
@@ -106,6 +109,12 @@ class Design:
         nodes = self.model.used_by(terms).values()
         names = (name for node in nodes for name in same_row_sources(node, self.table))
         return list(dict.fromkeys(names))
+
+    def threads(self) -> AbstractContextManager[None]:
+        """The best use of the cores: our own threads share the rows, unless the model is wide."""
+        is_wide = len(self.d) + len(self.x) + len(self.z) >= WIDE - 1
+        in_memory = isinstance(self.y, np.ndarray)
+        return our_threads(self.nobs if in_memory and not is_wide else 0)
 
     def less_offset(self) -> "Design":
         """For a linear model, in which an offset is simply taken off the outcome."""

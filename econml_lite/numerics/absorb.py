@@ -5,7 +5,7 @@ The effects are found from sums over rows, so the same code serves data read in 
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -13,18 +13,23 @@ from scipy import sparse
 
 from ..errors import DataError
 from .least_squares import negligible
-from .partitioned import NEEDS_MEMORY, Partitioned, by_row, summed
+from .partitioned import NEEDS_MEMORY, Partitioned, by_row, example_rows, summed
 from .rows import (
+    THREADED_ROWS,
     Array,
     Groups,
     extremes,
+    group_adder,
     group_sums,
+    in_blocks,
+    products,
     row_blocks,
     side_by_side,
     sums_of_squares,
+    typical_row,
     weighted,
 )
-from .threads import in_threads
+from .threads import in_shares, in_threads
 
 TOLERANCE = 1e-11  # as a share of a column's spread
 MAX_STEPS = 10_000
@@ -52,16 +57,30 @@ def absorb(
     centre = totals / mass  # a column's level must not hide its spread
     counts = [groups.count for groups in effects]
     squares, *by_group = _centred_sums(columns, centre, codes, counts, weights)
-    order = np.argsort([-count for count in counts], kind="stable")
-    by_size = [effects[j] for j in order], [by_group[j] for j in order]
-    found = _effects(columns, centre, *by_size, weights, np.sqrt(squares))
-    levels = [found[j] for j in np.argsort(order)]
+    levels = _effects(columns, centre, effects, by_group, weights, np.sqrt(squares))
     left = _less_effects(columns, centre, codes, levels)
     floor = negligible(np.sqrt(squares), np.abs(centre) * np.sqrt(mass))
     survives = np.sqrt(sums_of_squares(left, weights)) > 10 * floor
     if not survives.all():  # an absorbed column must not live on as rounding error
         left = left * survives
     return Absorbed(left, [levels[0] + centre, *levels[1:]], squares, floor)
+
+
+def absorbed_gram(
+    blocks: Sequence[Array], effects: Sequence[Groups], weights: Array | None
+) -> tuple[Array, Array, list[Array]]:
+    """The Gram matrix of what `absorb` would leave, its diagonal beforehand, and the levels.
+
+    This takes one pass over the rows, but keeps few digits of a column that is mostly absorbed.
+    """
+    columns = _columns(*blocks)
+    centre = np.array([typical_row(column[:, None])[0] for column in example_rows(columns)])
+    codes = _together(*(groups.codes for groups in effects))
+    counts = [groups.count for groups in effects]
+    gram, *by_group = _centred_products(columns, centre, codes, counts, weights)
+    levels = _effects(columns, centre, effects, by_group, weights, np.sqrt(np.diag(gram)))
+    explained = sum(total.T @ level for total, level in zip(by_group, levels, strict=True))
+    return gram - explained, np.diag(gram), [levels[0] + centre, *levels[1:]]
 
 
 @by_row
@@ -93,14 +112,40 @@ def _centred_sums(
 ) -> tuple[Array, ...]:
     """The centred columns' sums of squares, and then their sums in each effect's groups."""
 
+    adders = list(map(group_adder, codes, counts))
+
     def summarise(j: int) -> tuple[Array, ...]:
         column = columns[j] - centre[j]
         values = weighted(column, weights)
-        sums = (group_sums(values, own, count) for own, count in zip(codes, counts, strict=True))
-        return np.einsum("i,i", column, values), *sums
+        return np.einsum("i,i", column, values), *(add_up(values) for add_up in adders)
 
     each = in_threads(summarise, range(len(columns)), len(columns[0]))
     return tuple(np.array(found).T for found in zip(*each, strict=True))
+
+
+@summed
+def _centred_products(
+    columns: Sequence[Array],
+    centre: Array,
+    codes: Sequence[Array],
+    counts: Sequence[int],
+    weights: Array | None,
+) -> tuple[Array, ...]:
+    """The same, with all their products in place of the squares."""
+    n_rows = len(columns[0])
+    values = np.empty((len(columns), n_rows))
+
+    def weigh(rows: slice) -> Array:
+        block = np.array([column[rows] for column in columns], dtype=float)
+        block -= centre[:, None]
+        np.multiply(block, 1 if weights is None else weights[rows], out=values[:, rows])
+        return products(block.T, values[:, rows].T)
+
+    gram = np.sum(in_blocks(weigh, n_rows), axis=0)
+    jobs = list(product(map(group_adder, codes, counts), values))
+    totals = in_threads(lambda job: job[0](job[1]), jobs, n_rows)
+    starts = range(0, len(jobs), len(values))
+    return gram, *(np.array(totals[start : start + len(values)]).T for start in starts)
 
 
 @by_row
@@ -112,7 +157,7 @@ def _less_effects(
 
     def subtract(j: int) -> None:
         effects = [np.ascontiguousarray(level[:, j]) for level in levels]
-        for rows in row_blocks(n_rows):
+        for rows in row_blocks(n_rows, least=THREADED_ROWS):
             block = np.subtract(columns[j][rows], centre[j], out=left[j, rows])
             for own, effect in zip(codes, effects, strict=True):
                 block -= effect.take(own[rows])
@@ -122,6 +167,21 @@ def _less_effects(
 
 
 def _effects(
+    columns: Sequence[Array],
+    centre: Array,
+    effects: Sequence[Groups],
+    sums: Sequence[Array],
+    weights: Array | None,
+    spread: Array,
+) -> Sequence[Array]:
+    """The levels of each effect, from the centred columns' `sums` in its groups."""
+    order = np.argsort([-groups.count for groups in effects], kind="stable")
+    by_size = [effects[j] for j in order], [sums[j] for j in order]
+    found = _largest_first(columns, centre, *by_size, weights, spread)
+    return [found[j] for j in np.argsort(order)]
+
+
+def _largest_first(
     columns: Sequence[Array],
     centre: Array,
     effects: Sequence[Groups],
@@ -176,18 +236,23 @@ def two_way_effects(mass: Array, unit_sums: Array, period_sums: Array) -> tuple[
     blocks = list(row_blocks(len(mass), mass.shape[1], least=1024))
     unit_mass = mass.sum(axis=1, keepdims=True, dtype=float)
     unit_mass[unit_mass == 0] = 1
-    gram, cross = np.zeros((mass.shape[1],) * 2), period_sums.copy()
-    for units in blocks:
-        block = mass[units].astype(float, copy=False)
-        shares = block * (1 / unit_mass[units])
-        gram += shares.T @ block
-        cross -= shares.T @ unit_sums[units]
+
+    def sweep(share: Sequence[slice]) -> Array:
+        found = np.zeros((mass.shape[1], mass.shape[1] + unit_sums.shape[1]))
+        for units in share:
+            scale = unit_mass[units] ** -0.5
+            block = mass[units] * scale
+            found += np.hstack([block.T @ block, block.T @ (unit_sums[units] * scale)])
+        return found
+
+    gram, swept = np.hsplit(np.sum(in_shares(sweep, blocks, mass.size), axis=0), [mass.shape[1]])
+    cross = period_sums - swept
     period_mass = gram.sum(axis=1, keepdims=True)  # since each unit's shares sum to one
     root = np.sqrt(np.where(period_mass > 0, period_mass, 1))
     spectrum, vectors = np.linalg.eigh(np.eye(len(root)) - gram / root / root.T)
     vectors = vectors[:, spectrum > SINGULAR] / root  # one zero for each connected set of units
     by_period = vectors / spectrum[spectrum > SINGULAR] @ (vectors.T @ cross)
-    explained = np.hstack([by_period.T @ mass[units].T.astype(float) for units in blocks]).T
+    explained = np.hstack([by_period.T @ mass[units].T for units in blocks]).T
     return (unit_sums - explained) / unit_mass, by_period
 
 

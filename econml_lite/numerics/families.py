@@ -44,10 +44,13 @@ class Family:
 
     def least_loss(self, y: Array) -> Array:
         """The loss of a perfect fit."""
-        return special.entr(y) + special.entr(1 - y)
+        least, shares = np.zeros(len(y)), (y > 0) & (y < 1)
+        least[shares] = special.entr(y[shares]) + special.entr(1 - y[shares])
+        return least
 
-    def log_likelihood(self, index: Array, y: Array) -> Array:
-        return -self.loss(index, y)
+    def constant_loss(self, y: Array) -> Array:
+        """The term in the outcome alone, which `loss` leaves out."""
+        return np.zeros(len(y))
 
 
 class Logit(Family):
@@ -136,8 +139,8 @@ class Poisson(Family):
     def least_loss(self, y: Array) -> Array:
         return y + special.entr(y)
 
-    def log_likelihood(self, index: Array, y: Array) -> Array:
-        return -self.loss(index, y) - special.gammaln(y + 1)
+    def constant_loss(self, y: Array) -> Array:
+        return special.gammaln(y + 1)
 
 
 LOGIT, PROBIT, POISSON = Logit(), Probit(), Poisson()

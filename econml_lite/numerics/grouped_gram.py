@@ -8,13 +8,12 @@ import numpy as np
 
 from .matrix import Matrix
 from .partitioned import summed
-from .rows import Array, Groups, side_by_side, take_rows, weighted
+from .rows import NARROW, Array, Groups, side_by_side, weighted
 from .threads import in_threads
 
 SHARES = 2  # of the blocks, each for a thread; a fixed number keeps the sums the same everywhere
-BLOCK_CELLS = 2**20
+BLOCK_CELLS = 2**21
 ROWS_PER_GROUP = 250  # in a block, so that the loop over groups costs little beside the products
-NARROW = 3  # columns, whose few products are summed directly, without sorting the rows
 
 
 def grouped_gram(
@@ -95,21 +94,19 @@ def _fill(
     block: Array, parts: Sequence[Matrix], weights: Array | None, rows: slice, order: Array | None
 ) -> None:
     """Write each column of these rows, in this order and times the root of their weights."""
-    root = 1.0 if weights is None else np.sqrt(weights[rows])
-    nearby = np.empty(block.shape[1])
+    root = None if weights is None else np.sqrt(weights[rows])
     columns = (column for part in parts for column in _columns(part, rows))
     for out, column in zip(block, columns, strict=True):
         if order is None:
-            np.multiply(column, root, out=out)
-        else:  # read in order first, since jumping about is only cheap inside the cache
-            np.multiply(column, root, out=nearby).take(order, out=out, mode="wrap")
+            out[:] = weighted(column, root)
+        else:
+            weighted(column, root).take(order, out=out, mode="wrap")  # "raise" would copy `out`
 
 
 def _columns(part: Matrix, rows: slice) -> Iterator[Array]:
+    """One at a time and freshly written, since jumping about is only cheap inside the cache."""
     if part.index is not None:
-        yield from take_rows(part.rows[:], part.index[rows]).T
-    elif hasattr(part.rows, "select"):  # it can build one at a time, which stays in the cache
-        for j in range(part.n_columns):
-            yield part.rows.select([j])[rows][:, 0]
-    else:
-        yield from part.rows[rows].T
+        return (column.take(part.index[rows]) for column in part.rows[:].T)
+    if hasattr(part.rows, "select"):
+        return (part.rows.select([j])[rows][:, 0] for j in range(part.n_columns))
+    return (column.copy() for column in part.rows[rows].T)

@@ -6,14 +6,16 @@ others alone. Newton's steps then settle on that direction, which shows the rows
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import cho_solve
 
 from ..errors import DataError
-from .absorb import absorb
+from .absorb import absorb, absorbed_gram
 from .families import TINY, Family
-from .least_squares import LeastSquares
+from .least_squares import LeastSquares, independent_by_cholesky
 from .matrix import Matrix, PartitionedMatrix
 from .partitioned import by_row, summed
 from .rows import Array, Groups, group_sums, in_blocks, means, side_by_side, sums, weighted
@@ -21,6 +23,7 @@ from .rows import Array, Groups, group_sums, in_blocks, means, side_by_side, sum
 MAX_STEPS = 200
 MAX_HALVINGS = 50
 MAX_RESIDUAL = 1e9  # a larger working residual would swamp the tolerance of the fixed effects
+LEAST_LEFT = 1e-2  # of a column's length, once the effects and earlier columns are taken out
 # These four are changes in a row's index.
 SAFE = 0.2  # so short a step barely changes the curvature, and is sure to lower the loss
 SETTLED = 3e-4  # the error left after a step is about half the square of the step
@@ -66,6 +69,19 @@ class Regressors:
     def regress(self, target: Array, weights: Array | None) -> Point:
         fit, levels = self.within(side_by_side(target), weights)
         coef = fit.coef[:, 0]
+        return Point(coef, [each @ np.r_[1, -coef] for each in levels])
+
+    def step(self, target: Array, weights: Array | None) -> Point:
+        """`regress`, to the fewer digits that Newton's method needs, since it corrects itself."""
+        if not self.effects:
+            return self.regress(target, weights)
+        blocks = [target, self.matrix.to_array()]
+        gram, before, levels = absorbed_gram(blocks, self.effects, weights)
+        scale = np.sqrt(np.where(before > 0, before, np.inf))[1:]
+        kept, root = independent_by_cholesky(gram[1:, 1:] / np.outer(scale, scale))
+        if len(kept) < len(scale) or np.diag(root).min(initial=1) < LEAST_LEFT:
+            return self.regress(target, weights)
+        coef = cho_solve((root, False), gram[1:, 0] / scale) / scale
         return Point(coef, [each @ np.r_[1, -coef] for each in levels])
 
     def select(self, columns: Array) -> "Regressors":
@@ -137,6 +153,11 @@ class Likelihood:
             levels.append(level)
         return Point(coef, levels)
 
+    def loss_at(self, point: Point) -> float:
+        fewest = self.by_distinct_row or self
+        return fewest.loss(fewest.index(point))
+
+    @cached_property
     def by_distinct_row(self) -> "Likelihood | None":
         """The likelihood is linear in the outcome, so equal rows act as one with their mean."""
         matrix = self.regressors.matrix
@@ -219,7 +240,7 @@ def newton_steps(
     regressors, index, best = likelihood.regressors, likelihood.index(point), np.nan
     total = float(sums(likelihood.y, likelihood.weights))
     for _ in range(MAX_STEPS):
-        change = solve(point, index) if solve else regressors.regress(*likelihood.working(index))
+        change = solve(point, index) if solve else regressors.step(*likelihood.working(index))
         trial, loss = point.plus(change), np.nan
         reached = likelihood.index(trial)
         move = reached - index
@@ -246,7 +267,7 @@ class Maximum:
 
 
 def maximise(likelihood: Likelihood) -> Maximum:
-    if (distinct := likelihood.by_distinct_row()) is not None:
+    if (distinct := likelihood.by_distinct_row) is not None:
         found, cells = maximise(distinct), likelihood.regressors.matrix.index
         separated = None if found.separated is None else found.separated[cells]
         return Maximum(found.point, found.index[cells], separated)

@@ -6,7 +6,6 @@ import numpy as np
 
 from . import lapack
 from .matrix import Matrix, upper_triangle
-from .partitioned import by_row
 from .rows import Array, weighted
 
 # A column is redundant when the columns before it leave less than this share of its spread, or no
@@ -49,7 +48,7 @@ class LeastSquares:
         self._factor_rows()
         self.coef = np.zeros((matrix.n_columns, targets.shape[1]))
         for _ in range(3):  # solve, then twice regress the residual to win back lost digits
-            residuals = targets - matrix.matvec(self.coef)
+            residuals = matrix.residuals(targets, self.coef)
             self.coef += self._solve(matrix.crossprod(weighted(residuals, weights)))
 
     @property
@@ -58,10 +57,14 @@ class LeastSquares:
 
     @cached_property
     def residuals(self) -> Array:
-        return by_row(_minus)(self.targets, self.matrix.matvec(self.coef))
+        return self.matrix.residuals(self.targets, self.coef)
 
     def leverage(self) -> Array:
-        return weighted(self.matrix.row_squares(self.inverse_root), self.weights)
+        if "residuals" in vars(self):
+            return weighted(self.matrix.row_squares(self.inverse_root), self.weights)
+        both = self.matrix.residuals_and_squares(self.targets, self.coef, self.inverse_root)
+        self.residuals, squares = both  # fills that cache on the way
+        return weighted(squares, self.weights)
 
     def _solve(self, cross: Array) -> Array:
         return self.inverse_root @ (self.inverse_root.T @ cross)
@@ -104,10 +107,6 @@ class LeastSquares:
         triangle = triangle / scale
         kept = _independent_by_qr(triangle, self._floor(spread) / scale)
         self._keep(kept, upper_triangle(triangle[:, kept]), scale)
-
-
-def _minus(targets: Array, fitted: Array) -> Array:
-    return np.subtract(targets, fitted, out=fitted)  # saves an array as long as the data
 
 
 def independent_by_cholesky(gram: Array) -> tuple[Array, Array]:

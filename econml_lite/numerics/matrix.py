@@ -22,6 +22,8 @@ from .rows import (
     crossprod,
     distinct_rows,
     group_sums,
+    in_blocks,
+    products,
     side_by_side,
     sums,
     take_rows,
@@ -96,12 +98,9 @@ class Matrix:
         """X'WX and X'WY, in one pass."""
         check_memory(self.n_columns, self.n_columns, "The Gram matrix")
         mass, targets = self._mass(weights), self._per_stored_row(weighted(targets, weights))
-
-        def in_block(rows: slice, block: Array) -> tuple[Array, Array]:
-            scaled = block if mass is None else block * np.sqrt(mass[rows])[:, None]
-            return scaled.T @ scaled, block.T @ targets[rows]
-
-        gram, cross = self._total(in_block)
+        gram, cross = self._total(
+            lambda rows, block: _moments(block, targets[rows], None if mass is None else mass[rows])
+        )
         return gram, cross
 
     def moments_by(
@@ -144,15 +143,28 @@ class Matrix:
         if 0 < len(used) < few:  # as after a Lasso
             return self.select(np.asarray(used)).matvec(coef[used])
         fitted = np.empty((self.n_stored, *coef.shape[1:]), order="F")
-
-        def fill(rows: slice, block: Array) -> None:
-            if self.n_columns == 1:  # BLAS is slow at this shape
-                np.multiply.outer(block[:, 0], coef[0], out=fitted[rows])
-            else:
-                np.matmul(coef.T, block.T, out=fitted[rows].T)
-
-        self._each(fill)
+        self._each(lambda rows, block: _product(coef.T, block.T, fitted[rows].T))
         return self._per_row(fitted)
+
+    def residuals(self, targets: Array, coef: Array) -> Array:
+        """Y - Xb."""
+        return self._less(targets, Matrix(self.rows).matvec(coef))
+
+    def residuals_and_squares(self, targets: Array, coef: Array, transform: Array) -> list[Array]:
+        """`residuals` and `row_squares`, for which the rows are then built only once."""
+        fitted, squares = self._fitted_and_squares(coef, transform)
+        return [self._less(targets, fitted), self._per_row(squares)]
+
+    def _less(self, targets: Array, fitted: Array) -> Array:
+        """The targets less the stored rows' `fitted` values, which may be overwritten."""
+        left = fitted if self.index is None else np.empty(targets.shape, order="F")
+
+        def subtract(rows: slice) -> None:
+            own = fitted[rows] if self.index is None else take_rows(fitted, self.index[rows])
+            np.subtract(targets[rows], own, out=left[rows])
+
+        in_blocks(subtract, len(targets))
+        return left
 
     def matvec_by(self, codes: Array, coef: Array) -> Array:
         """Xb, where row i uses the coefficients in column `codes[i]`."""
@@ -165,16 +177,21 @@ class Matrix:
 
     def row_squares(self, transform: Array | None = None) -> Array:
         """The squared length of each row of X, or of XA."""
-        lengths = np.zeros(self.n_stored)
-        panels = [None] if transform is None else _panels(transform)
+        return self._per_row(self._fitted_and_squares(np.empty((self.n_columns, 0)), transform)[1])
+
+    def _fitted_and_squares(self, coef: Array, transform: Array | None) -> tuple[Array, Array]:
+        fitted, squares = np.empty((coef.shape[1], self.n_stored)), np.empty(self.n_stored)
+        panels = None if transform is None else _panels(transform)
 
         def fill(rows: slice, block: Array) -> None:
-            for panel in panels:
-                values = block.T if panel is None else panel @ block.T[: panel.shape[1]]
-                lengths[rows] += np.einsum("ji,ji->i", values, values)
+            np.matmul(coef.T, block.T, out=fitted[:, rows])
+            pieces: Iterable[Array] = [block.T]
+            if panels:
+                pieces = (_product(panel, block.T[: panel.shape[1]]) for panel in panels)
+            squares[rows] = reduce(operator.iadd, map(_squared_lengths, pieces))
 
         self._each(fill)
-        return self._per_row(lengths)
+        return fitted.T, squares
 
     def column_squares(self, weights: Array | None, centre: Array | None = None) -> Array:
         """The weighted sum of squares of each column about `centre`."""
@@ -278,7 +295,7 @@ class Matrix:
         work = self.n_stored * max(self.n_columns // 16, 1)
         return in_shares(lambda own: job((at, self.rows[at]) for at in own), self._slices(), work)
 
-    def _each(self, job: Callable[[slice, Array], None]) -> None:
+    def _each(self, job: Callable[[slice, Array], object]) -> None:
         self._in_shares(lambda blocks: list(starmap(job, blocks)))
 
     def _total(self, job: Callable[[slice, Array], tuple[Array, ...]]) -> tuple[Array, ...]:
@@ -294,6 +311,22 @@ class Matrix:
 
     def _per_row(self, values: Array) -> Array:
         return values if self.index is None else take_rows(values, self.index)
+
+
+def _product(left: Array, right: Array, out: Array | None = None) -> Array:
+    if len(right) == 1:  # BLAS is slow at this shape
+        return np.multiply.outer(left[..., 0], right[0], out=out)
+    return np.matmul(left, right, out=out)
+
+
+def _squared_lengths(columns: Array) -> Array:
+    return columns[0] ** 2 if len(columns) == 1 else np.einsum("ji,ji->i", columns, columns)
+
+
+def _moments(block: Array, targets: Array, mass: Array | None) -> tuple[Array, Array]:
+    """X'WX and X'Y."""
+    scaled = block if mass is None else block * np.sqrt(mass)[:, None]
+    return products(scaled, scaled), products(block, targets)
 
 
 def _add_to(totals: tuple[Array, ...], more: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -346,10 +379,14 @@ class PartitionedMatrix(Matrix):
     matvec = _rows_of(Matrix.matvec)
     matvec_by = _rows_of(Matrix.matvec_by)
     row_squares = _rows_of(Matrix.row_squares)
+    residuals = _rows_of(Matrix.residuals)
     to_array = _rows_of(Matrix.to_array)
     times = _matrix_of(Matrix.times)
     select = _matrix_of(Matrix.select)
     joined = _matrix_of(Matrix.joined)
+
+    def residuals_and_squares(self, targets: Array, coef: Array, transform: Array) -> list[Array]:
+        return [self.residuals(targets, coef), self.row_squares(transform)]
 
 
 @by_row

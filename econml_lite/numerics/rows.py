@@ -9,10 +9,13 @@ import numpy as np
 import pandas as pd
 
 from .partitioned import by_row, example_rows, summed
-from .threads import in_shares
+from .threads import LONG, in_shares, in_threads
 
 Array: TypeAlias = np.ndarray
 CACHED_CELLS = 2**15
+NARROW = 3  # columns, whose few products are quicker one by one than as a matrix
+SHORTEST_RUN = 8
+THREADED_ROWS = 2**16  # on shorter runs, threads spend their time waiting for the interpreter
 
 
 def row_blocks(n_rows: int, width: int = 1, least: int = 1) -> Iterator[slice]:
@@ -23,7 +26,8 @@ def row_blocks(n_rows: int, width: int = 1, least: int = 1) -> Iterator[slice]:
 
 def in_blocks(job: Callable[[slice], Any], n_rows: int) -> list[Any]:
     """`job` on each run of rows that fits in the cache, with the cores sharing the runs."""
-    done = in_shares(lambda share: list(map(job, share)), list(row_blocks(n_rows)), n_rows)
+    blocks = list(row_blocks(n_rows, least=THREADED_ROWS))
+    done = in_shares(lambda share: list(map(job, share)), blocks, n_rows)
     return [result for share in done for result in share]
 
 
@@ -32,6 +36,13 @@ def weighted(values: Array, weights: Array | None) -> Array:
     if weights is None:
         return values
     return values * (weights if values.ndim == 1 else weights[:, None])
+
+
+def products(left: Array, right: Array) -> Array:
+    """left'right."""
+    if left.shape[1] * right.shape[1] > NARROW**2:
+        return left.T @ right
+    return np.vecdot(left.T[:, None], right.T)
 
 
 @summed
@@ -77,11 +88,11 @@ def centred_squares(values: Array, weights: Array | None = None) -> tuple[Array,
 def _shifted_sums(
     values: Array, origin: Array, weights: Array | None
 ) -> tuple[Array, Array, float]:
-    squares, total = np.zeros((2, values.shape[1]))
-    for rows in row_blocks(len(values)):
+    def in_block(rows: slice) -> tuple[Array, Array]:
         block, mass = values[rows] - origin, None if weights is None else weights[rows]
-        squares += sums_of_squares(block, mass)
-        total += sums(block, mass)
+        return sums_of_squares(block, mass), sums(block, mass)
+
+    squares, total = sum(in_blocks(in_block, len(values)), np.zeros((2, values.shape[1])))
     return squares, total, len(values) if weights is None else weights.sum()
 
 
@@ -111,12 +122,25 @@ def side_by_side(*arrays: Array) -> Array:
 @summed
 def group_sums(values: Array | None, codes: Array, count: int) -> Array:
     """The sum of the rows in each of `count` groups; without values, their number."""
+    add_up = group_adder(codes, count)
     if values is None or values.ndim == 1:
-        return np.bincount(codes, values, count)
-    totals = np.empty((count, values.shape[1]), order="F")
-    for j in range(values.shape[1]):
-        totals[:, j] = np.bincount(codes, values[:, j], count)
-    return totals
+        return add_up(values)
+    return np.reshape(in_threads(add_up, values.T, len(codes)), (values.shape[1], count)).T
+
+
+def group_adder(codes: Array, count: int) -> Callable[[Array | None], Array]:
+    """`group_sums` for one column after another."""
+    if len(codes) < LONG or np.count_nonzero(np.diff(codes[:512])) > 512 // SHORTEST_RUN:
+        return lambda values: np.bincount(codes, values, count)
+    # In a sorted panel a group's rows are neighbours, and those add up three times as fast.
+    starts = np.flatnonzero(np.r_[True, codes[1:] != codes[:-1]])
+
+    def add_runs(values: Array | None) -> Array:
+        if values is None:
+            return np.bincount(codes[starts], np.diff(starts, append=len(codes)), count).astype(int)
+        return np.bincount(codes[starts], np.add.reduceat(values, starts, dtype=float), count)
+
+    return add_runs
 
 
 @by_row
@@ -139,7 +163,7 @@ class Groups:
     def among(cls, codes: Array, span: int) -> "Groups":
         """A group for each of the codes below `span` that occurs, in the same order."""
         codes = codes.astype(np.intp, copy=False)
-        sizes = np.bincount(codes, minlength=span)
+        sizes = group_sums(None, codes, span)
         groups = cls(_renumbered(codes, sizes > 0), int(np.count_nonzero(sizes)))
         vars(groups)["sizes"] = sizes[sizes > 0]  # fills the cache, which saves a second count
         return groups
@@ -157,8 +181,13 @@ class Groups:
 
     def examples(self) -> Array:
         """The position of one row from each group."""
-        rows = np.empty(self.count, dtype=np.intp)
-        rows[self.codes] = np.arange(len(self.codes))
+        rows = np.full(self.count, -1, dtype=np.intp)
+        # The last row of each, which for a few large groups is found near the end.
+        end, size = len(self.codes), 8 * self.count + CACHED_CELLS
+        while end > 0 and rows.min(initial=0) < 0:
+            start, earlier = max(end - size, 0), np.full(self.count, -1, dtype=np.intp)
+            earlier[self.codes[start:end]] = np.arange(start, end)
+            rows, end, size = np.maximum(rows, earlier), start, 2 * size
         return rows
 
     def hold_constant(self, values: Array) -> bool:
@@ -183,20 +212,27 @@ class Groups:
 
 def group_values(values: Array) -> tuple[Groups, Array]:
     """Group equal values, and say what each group's value is. Narrow integers need no hashing."""
-    if values.dtype.kind in "iub" and len(values):
-        low, high = int(values.min()), int(values.max())
-        if high - low < 2 * len(values) and high < 2**62:
-            codes = np.subtract(values, low, dtype=np.intp)
-            present = np.zeros(high - low + 1, dtype=bool)
-            present[codes] = True
-            distinct = (np.flatnonzero(present) + low).astype(values.dtype)
-            return Groups(_renumbered(codes, present), len(distinct)), distinct
+    if whole := _whole_range(values, 2 * len(values)):
+        low, span = whole
+        codes = np.subtract(values, low, dtype=np.intp)
+        present = np.zeros(span, dtype=bool)
+        present[codes] = True
+        distinct = (np.flatnonzero(present) + low).astype(values.dtype)
+        return Groups(_renumbered(codes, present), len(distinct)), distinct
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
     return Groups(codes, len(distinct)), distinct
 
 
+def _whole_range(values: Array, most: int) -> tuple[int, int] | None:
+    """For integers with few possible values: the lowest, and how many there can be."""
+    if values.dtype.kind not in "iub" or not len(values):
+        return None
+    low, high = int(values.min()), int(values.max())
+    return (low, high - low + 1) if high - low < most and high < 2**62 else None
+
+
 def _renumbered(codes: Array, present: Array) -> Array:
-    return codes if present.all() else (np.cumsum(present) - 1)[codes]
+    return codes if present.all() else (np.cumsum(present) - 1).take(codes)
 
 
 def distinct_rows(columns: Iterable[Array], n_rows: int) -> Groups | None:
@@ -211,20 +247,34 @@ def distinct_rows(columns: Iterable[Array], n_rows: int) -> Groups | None:
     return _group_rows(columns, n_rows, n_rows // 2)
 
 
+def _as_integers(values: Array) -> Array:
+    """Floats that are all small whole numbers, as dummies often are, need no hashing either."""
+    if values.dtype.kind != "f" or (values[:100] != np.rint(values[:100])).any():
+        return values
+    with np.errstate(invalid="ignore"):
+        whole = values.astype(np.int16)
+    return whole if (whole == values).all() else values
+
+
 def _group_rows(columns: Iterable[Array], n_rows: int, most: int) -> Groups | None:
-    key, span = np.zeros(n_rows, dtype=np.intp), 1
+    """Each row gets a number, whose digits are its columns. Short integers keep that quick."""
+    key, span = np.zeros(n_rows, dtype=np.uint8), 1
     for column in columns:
-        if column.dtype.kind in "iub" and column.dtype.itemsize == 1 and span * 256 <= most:
-            codes, count = column.view(np.uint8), 256
+        column = _as_integers(column)
+        if whole := _whole_range(column, most // span):
+            low, count = whole
         else:
             groups = Groups.of(column)
-            codes, count = groups.codes, groups.count
-        key *= count
-        key += codes
+            column, low, count = groups.codes, 0, groups.count
         span *= count
+        kind = np.min_scalar_type(span) if span < 2**32 else np.dtype(np.intp)
+        digits = column.astype(kind)  # what wraps round here wraps back on the next line
+        digits -= np.array(low).astype(kind)
+        digits += np.multiply(key, count, dtype=kind)
+        key = digits
         if span > most:
             groups = Groups.of(key)
-            key, span = groups.codes, groups.count
+            key, span = groups.codes.astype(np.min_scalar_type(groups.count)), groups.count
             if span > most:
                 return None
     return Groups.among(key, span)

@@ -1,11 +1,14 @@
 """Who may use the cores: BLAS, or our own threads, but never both at once."""
 
+import os
 import sys
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -69,22 +72,74 @@ _SHARED_BLAS = _Shared(lambda: _thread_pools().select(user_api="blas").limit(lim
 USERS_WARNINGS = _Shared(_warning_filters)
 
 
+_OURS: ContextVar[int | None] = ContextVar("threads that BLAS has lent us", default=None)
+
+
+def _allowed() -> int:
+    return _OURS.get() or min((pool["num_threads"] for pool in _thread_pools().info()), default=1)
+
+
+@contextmanager
+def _lent(threads: int | None) -> Iterator[None]:
+    earlier = _OURS.set(threads)
+    try:
+        yield
+    finally:
+        _OURS.reset(earlier)
+
+
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Keep BLAS and OpenMP to one thread, and leave them as they were."""
-    with _SHARED_BLAS, _thread_pools().limit(limits=1):
+    with _SHARED_BLAS, _thread_pools().limit(limits=1), _lent(None):
         yield
+
+
+@contextmanager
+def our_threads(n_rows: int) -> Iterator[None]:
+    """Leave the cores to `in_threads`. After even a small product, BLAS keeps them spinning."""
+    if n_rows < LONG or _OURS.get():
+        yield
+        return
+    threads = _allowed()
+    with one_thread(), _lent(threads):
+        yield
+
+
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """Kept between calls, since starting threads takes a millisecond. A fork needs its own."""
+    return ThreadPoolExecutor(MOST_THREADS - 1, "econml_lite")
 
 
 def in_threads(job: Callable[[Any], Result], items: Collection[Any], n_rows: int) -> list[Result]:
     """`job` on each item, on as many threads as BLAS may use, if each passes over many rows."""
-    threads = 1
-    if n_rows >= LONG and len(items) > 1:
-        threads = min((pool["num_threads"] for pool in _thread_pools().info()), default=1)
+    threads = _allowed() if n_rows >= LONG and len(items) > 1 else 1
     if threads == 1:
         return [job(item) for item in items]
-    with one_thread(), ThreadPoolExecutor(min(threads, MOST_THREADS)) as pool:
-        return list(pool.map(job, items))
+    waiting, results = deque(enumerate(items)), {}
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    position, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[position] = job(item)
+        finally:
+            waiting.clear()  # after an error, nobody goes on
+
+    with our_threads(n_rows), _lent(1):
+        pool, count = _helpers(os.getpid()), min(threads, MOST_THREADS, len(items)) - 1
+        helpers = [pool.submit(copy_context().run, work) for _ in range(count)]
+        try:
+            work()  # the caller works too, so it never waits for a helper that is busy elsewhere
+        finally:
+            started = wait([helper for helper in helpers if not helper.cancel()]).done
+    for helper in started:
+        helper.result()
+    return [results[position] for position in range(len(items))]
 
 
 def in_shares(job: Callable[[Any], Result], items: Sequence[Any], n_rows: int) -> list[Result]:

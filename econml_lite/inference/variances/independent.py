@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...numerics.matrix import Matrix
-from ...numerics.rows import Array, crossprod, side_by_side
+from ...numerics.partitioned import by_row
+from ...numerics.rows import Array, crossprod, in_blocks, side_by_side
 from .. import support
 from ..influence import Influence
 from ..uncertainty import Uncertainty
@@ -64,12 +65,26 @@ class Robust(Variance):
             return influence.scores
         if not self.needs_leverage:
             return super().scores(influence)
-        room = 1 - influence.leverage
-        room = np.where(room > 1e-8, room, np.inf)  # a row of leverage one adds nothing
-        return influence.scores / (room if self.kind == "HC3" else np.sqrt(room))
+        leverages = influence.own_leverage, influence.earlier_leverage
+        return _enlarged(influence.scores, *leverages, self.kind == "HC2")
 
     def _supported(self, *influences: Influence) -> Uncertainty:
         if self.kind != "HC3":
             return super()._supported(*influences)
         # HC3 is the jackknife, which errs on the wide side however few rows matter.
         return self.estimate(*influences).withholding(*support.examine(influences, {})[0])
+
+
+@by_row
+def _enlarged(scores: Array, own: Array, earlier: Array | float | None, by_root: bool) -> Array:
+    """Each score over one less its leverage, or over the root of that."""
+    enlarged = np.empty(len(scores))
+    others = np.broadcast_to(0.0 if earlier is None else earlier, own.shape)
+
+    def fill(rows: slice) -> None:
+        room = 1 - (own[rows] + others[rows])
+        room[room <= 1e-8] = np.inf  # a row of leverage one adds nothing
+        np.divide(scores[rows], np.sqrt(room) if by_root else room, out=enlarged[rows])
+
+    in_blocks(fill, len(scores))
+    return enlarged

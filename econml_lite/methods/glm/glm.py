@@ -185,7 +185,8 @@ def _fit(
         design, selected = double_selection(design, family, penalty or PluginPenalty())
 
     # Maximise the likelihood, on the rows that no coefficient can predict perfectly.
-    rows, maximum = estimate(Remaining.of(design), family, drop_singletons)
+    with design.threads():
+        rows, maximum = estimate(Remaining.of(design), family, drop_singletons)
     columns = Columns.of(rows, maximum)
     n_parameters = maximum.regression.rank + parameters(list(rows.design.effects.values()))
     check_spare_rows(rows.design.nobs, n_parameters)

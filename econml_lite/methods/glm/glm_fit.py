@@ -1,6 +1,6 @@
 """The result of a logit, probit or Poisson regression."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -99,28 +99,35 @@ class LikelihoodFit(HasMargins, Fit):
         return self._found.likelihood.family
 
     @cached_property
+    def _loss(self) -> float:
+        return self._maximum.likelihood.loss_at(self._maximum.point)
+
+    @cached_property
+    def _least_loss(self) -> float:
+        return self._total(self._family.least_loss)
+
+    def _total(self, of_outcome: Callable[[Array], Array]) -> float:
+        likelihood = self._maximum.likelihood
+        return float(sums(by_row(of_outcome)(likelihood.y), likelihood.weights))
+
+    @cached_property
     def loglik(self) -> float:
         """The largest log-likelihood, in the rows used."""
-        likelihood = self._maximum.likelihood
-        each = by_row(self._family.log_likelihood)(self._maximum.index, likelihood.y)
-        return float(sums(each, likelihood.weights))
+        return -self._loss - self._total(self._family.constant_loss)
 
     @cached_property
     def deviance(self) -> float:
         """Twice the log-likelihood's shortfall from that of a perfect fit."""
-        return self._deviance_at(self._maximum.index)
+        return 2 * (self._loss - self._least_loss)
 
     @cached_property
     def pseudo_r2(self) -> float:
         """The share of an intercept's deviance that is explained: for a 0/1 outcome, McFadden's."""
         likelihood = self._maximum.likelihood
-        level = self._family.link(means(likelihood.y, likelihood.weights))
-        return 1 - self.deviance / self._deviance_at(np.ones_like(likelihood.y) * level)
-
-    def _deviance_at(self, index: Array) -> float:
-        likelihood = self._maximum.likelihood
-        least = sums(by_row(self._family.least_loss)(likelihood.y), likelihood.weights)
-        return 2 * (likelihood.loss(index) - float(least))
+        # The loss is linear in the outcome, so under one index every row acts as their mean.
+        mean = np.atleast_1d(means(likelihood.y, likelihood.weights))
+        each = float(self._family.loss(self._family.link(mean), mean)[0])
+        return 1 - self.deviance / (2 * (each * self._total(np.ones_like) - self._least_loss))
 
     def statistics(self) -> dict[str, object]:
         """The rows beneath the estimates."""

@@ -97,10 +97,11 @@ def ols(
 
 
 def least_squares(design: Design, variance: Variance, estimator: str = "2sls") -> LeastSquaresFit:
-    within = absorb_effects(design.less_offset())
-    if len(design.model.parts) == 1:
-        return _long_regression(design, within, variance)
-    return _partialling_out(design, within, variance, estimator)
+    with design.threads():
+        within = absorb_effects(design.less_offset())
+        if len(design.model.parts) == 1:
+            return _long_regression(design, within, variance)
+        return _partialling_out(design, within, variance, estimator)
 
 
 def _partialling_out(
@@ -118,7 +119,7 @@ def _partialling_out(
     # Step 3: regress residual on residual.
     score = Score(left.y, left.d, left.z, used, leverage, controls, list(design.effects.values()))
     if grams:
-        score = replace(score, cluster_grams=grams.of(controls, score.treatments, score.outcome))
+        score = replace(score, cluster_grams=grams.of(controls, score.outcome, score.treatments))
     solution, uncertainty = instrumental.ESTIMATORS[estimator](score, controls, variance)
     instruments = [j for j, name in enumerate(design.z.names) if name in left.names]
     refit = partial(least_squares, variance=variance)
