@@ -48,6 +48,7 @@ LECTURES = [
             [
                 *each("select", "both", "instruments"),
                 {"select": "instruments", "penalize_controls": False},
+                {"penalize_categories": True},
             ],
             CLUSTERS[:3],
         ],

@@ -3,22 +3,25 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ...errors import FormulaError, check_choice, verb
-from ...inference.final_stage import solve
+from ...errors import DataError, FormulaError, check_choice, verb
+from ...inference.final_stage import Solution, solve
 from ...inference.influence import Influence
 from ...inference.results import Fit, from_design, residual_pair
 from ...inference.support import examine_treatments
 from ...inference.variances.base import Variance
 from ...inference.variances.choice import design_and_variance
+from ...inference.variances.independent import Robust
+from ...inference.weak_instruments import FirstStage
 from ...learning.plugin_lasso import PluginPenalty
 from ...model_frame import related
 from ...model_frame.design import Design
 from ...model_frame.requirements import require_intercept, require_treatment
+from ...model_frame.small_categories import with_whole_categories
 from ...numerics.rows import Array
 from ..fits import Fits
 from .linear_fit import LinearFit
@@ -28,6 +31,11 @@ from .selection import Selection
 
 SELECTIONS = {"partial_out": "partialling out", "double": "double selection"}
 FEW_INSTRUMENTS = 5
+HARMLESS_SHIFT = 0.5  # standard errors; even a bias of just this size leaves 92% coverage
+POOLING_IS_SAFE = (
+    "The Lasso chose among the levels of categories. Keeping every level would move the estimate "
+    "by less than half a standard error."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -112,6 +120,7 @@ def post_lasso(
     penalty: PluginPenalty = PluginPenalty(),  # noqa: B008 (it is frozen)
     select: str | None = None,
     penalize_controls: bool = True,
+    penalize_categories: bool = False,
 ) -> PostLassoFit:
     """Estimate a treatment effect when only a few of many controls matter.
 
@@ -135,6 +144,9 @@ def post_lasso(
         The default is "controls", or "both" if there are more than five spare instruments.
     penalize_controls
         With select="instruments", False keeps every control in the first stage too.
+    penalize_categories
+        By default, small categories keep every level if that moves the estimate by over half a
+        standard error. True always lets the Lasso take or leave each dummy, as hdm does.
 
     References
     ----------
@@ -165,16 +177,25 @@ def post_lasso(
     select = _what_to_select(design, select, penalize_controls)
     if select == "instruments" and selection == "double":
         raise FormulaError("select='instruments' keeps every control, so drop selection='double'.")
+    if not isinstance(penalize_categories, bool | np.bool_):
+        raise FormulaError(f"penalize_categories is True or False, not {penalize_categories!r}.")
     steps = Selection(design.less_offset(), penalty, variance, double=selection == "double")
-    if not len(design.z):
-        scores, first_stage = steps.each_treatment(), None
-    elif select == "controls":
-        scores = [steps.instruments_given()]
-        first_stage = steps.strength(steps.for_errors(scores)[0])
-    else:
-        score, first_stage = steps.instruments_chosen(select == "both", penalize_controls)
-        scores = [score]
-    solutions = [solve(score, design.weights) for score in scores]
+    run = partial(_run, select=select, penalize_controls=penalize_controls)
+
+    # Let the Lasso choose, unless pooling the levels of a category would bias the estimate.
+    whole = (
+        design if penalize_categories or not penalize_controls else with_whole_categories(design)
+    )
+    found = run(steps.keeping(whole.x.always))
+    if whole is not design:
+        pooled = _if_close(partial(run, steps), found)
+        if pooled is None:
+            design = whole
+        else:
+            design, found = replace(design, row_notes=[*design.row_notes, POOLING_IS_SAFE]), pooled
+    steps, solutions, first_stage = found
+    scores = [solution.score for solution in solutions]
+
     for_errors = solutions
     if variance.needs_regression:
         for_errors = [solve(score, design.weights) for score in steps.for_errors(scores)]
@@ -188,7 +209,7 @@ def post_lasso(
     return PostLassoFit(
         method="Post-Lasso IV" if first_stage else "Post-Lasso",
         names=design.d.names,
-        estimates=np.concatenate([solution.coef for solution in solutions]),
+        estimates=found.estimates,
         instrument_strength=first_stage,
         partialled_out=residual_pair(design, scores[0]),
         selected=steps.selected,
@@ -197,6 +218,35 @@ def post_lasso(
         **uncertainty.fields(),
         **from_design(design, facts, steps.report()),
     )
+
+
+class _Run(NamedTuple):
+    steps: Selection
+    solutions: list[Solution]
+    first_stage: FirstStage | None
+
+    @property
+    def estimates(self) -> Array:
+        return np.concatenate([solution.coef for solution in self.solutions])
+
+
+def _run(steps: Selection, select: str, penalize_controls: bool) -> _Run:
+    scores, first_stage = steps.scores(select, penalize_controls)
+    return _Run(steps, [solve(score, steps.design.weights) for score in scores], first_stage)
+
+
+def _if_close(run: Callable[[], _Run], whole: _Run) -> _Run | None:
+    """The run that penalises every dummy, as hdm does, if it agrees with keeping them all.
+
+    The yardstick is always the HC0 error, so that `vcov` cannot change the estimate.
+    """
+    try:
+        pooled = run()
+    except DataError:  # the categories may be what reveals an instrument
+        return None
+    variances = np.diag(Robust("HC0").assess(*map(Influence.of, pooled.solutions)).covariance)
+    is_close = np.abs(pooled.estimates - whole.estimates) <= HARMLESS_SHIFT * np.sqrt(variances)
+    return pooled if is_close.all() else None
 
 
 def _what_to_select(design: Design, select: str | None, penalize_controls: bool) -> str:

@@ -1,6 +1,7 @@
 """From Lasso selections to a score: partialling out, double selection, and chosen instruments."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import partial
 
@@ -46,6 +47,22 @@ class Selection:
         self.always = 1 + design.x.always  # after the intercept
         # For each score, the regression on all that was selected, which the jackknife works from.
         self.regressions: list[Callable[[], Score]] = []
+
+    def keeping(self, always: Array) -> "Selection":
+        """A fresh start on the same columns, with no penalty on the controls at these positions."""
+        other = copy(self)
+        other.always, other.selected, other.notes, other.regressions = 1 + always, {}, [], []
+        return other
+
+    def scores(self, select: str, penalize_controls: bool) -> tuple[list[Score], FirstStage | None]:
+        """One for each equation and, if there are instruments, their strength."""
+        if not len(self.design.z):
+            return self.each_treatment(), None
+        if select == "controls":
+            scores = [self.instruments_given()]
+            return scores, self.strength(self.for_errors(scores)[0])
+        score, first_stage = self.instruments_chosen(select == "both", penalize_controls)
+        return [score], first_stage
 
     def each_treatment(self) -> list[Score]:
         design, (targets, _) = self.design, check_identified(self.controls, self.targets, self.rank)

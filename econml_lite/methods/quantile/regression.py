@@ -27,6 +27,7 @@ from ...model_frame.requirements import (
     require_treatment,
     require_varying_outcome,
 )
+from ...model_frame.small_categories import with_whole_categories
 from ...numerics.workers import Workers
 from . import estimators
 from .covariance import joint_uncertainty, mean_effect
@@ -78,7 +79,8 @@ def quantile_regression(
     selection
         None keeps every control. "double" chooses among many, even more than there are rows, and
         keeps the intervals valid. "l1" and its refit "post_l1" predict, and give no errors.
-        Groups, and the terms inside `always()`, are never penalised.
+        Groups, and the terms inside `always()`, are never penalised. Nor, with "double", are
+        the levels of a category.
     vcov
         "robust" picks a density estimate that the rows can support and, with `cluster`, uses the
         adjusted jackknife. Without selection, a density may be named: "nid" (Hendricks-Koenker),
@@ -132,6 +134,8 @@ def quantile_regression(
     if unconditional:
         return unconditional_regression(design, variance, taus)
     _check_identified(design)
+    if selection == "double":
+        design = with_whole_categories(design)
     model = QuantileModel.of(design)
 
     # Minimise the check loss at each quantile.
