@@ -35,8 +35,9 @@ def test_the_option_treats_dummies_as_any_other_columns(data):
     dummies = pd.get_dummies(data[["y", "d", "x", "g"]], drop_first=True, dtype=float)
     pooled = el.post_lasso("y ~ d | x + g", data, penalize_categories=True)
     assert pooled.coef["d"] == pytest.approx(el.post_lasso("y ~ d | .", dummies).coef["d"])
-    whole = el.post_lasso("y ~ d | x + g", data)
-    assert whole.coef["d"] == pytest.approx(el.ols("y ~ d | x + g", data).coef["d"], abs=0.005)
+    whole, always = (el.post_lasso(f"y ~ d | x + {g}", data) for g in ("g", "always(g)"))
+    assert whole.coef["d"] == pytest.approx(always.coef["d"])
+    assert whole.se["d"] == pytest.approx(always.se["d"])
     assert abs(pooled.coef["d"] - whole.coef["d"]) > pooled.se["d"]
     assert "Every level of g is kept" in " ".join(whole.notes)
 
