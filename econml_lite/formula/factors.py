@@ -88,7 +88,12 @@ def relevel(memory: Memory, x: Value, ref: Value) -> Factor:
         words = [spell(level) for level in result.levels]
         if result.labelled and not isinstance(base, str):
             base = label_of(result, spell(base))
-        elif isinstance(x, Factor) and isinstance(base, float) and base in range(1, len(words) + 1):
+        elif (
+            isinstance(x, Factor)
+            and x.from_formula
+            and isinstance(base, float)
+            and base in range(1, len(words) + 1)
+        ):
             return result.levels[int(base) - 1]
         if spell(base) not in words:
             raise Misuse(f"There is no level {spell(base)!r}. {suggestion(spell(base), words)}")

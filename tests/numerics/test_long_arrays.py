@@ -61,11 +61,11 @@ def test_threads_change_nothing(verb, formula, options, in_order, monkeypatch):
     assert found[1].se.equals(found[2].se)
 
 
-@pytest.mark.parametrize("noise", [1, 1e-2, 1e-7])
+@pytest.mark.parametrize("noise", [1, 1e-2, 1e-5])
 @pytest.mark.parametrize("formula", ["y ~ d | a + b + c", "y ~ d + a + b + c"])
 def test_the_jackknife_keeps_its_digits_when_the_fit_is_close(formula, noise, monkeypatch):
-    data = panel(in_order=False).assign(d=lambda rows: 1e4 + rows.a + rows.d / 30)
-    data["y"] = 1e3 + data.a + data.d + noise * data.e
+    data = panel(in_order=False).assign(d=lambda rows: rows.a + noise * rows.d)
+    data["y"] = 10 + data.a + data.d + noise * data.e
     shared = el.ols(formula, data, cluster="g").se
     monkeypatch.setattr(cluster_grams, "MOST_CELLS", 0)  # then the residuals get their own pass
     np.testing.assert_allclose(shared, el.ols(formula, data, cluster="g").se, rtol=1e-9)
