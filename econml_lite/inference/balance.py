@@ -23,11 +23,21 @@ IMBALANCE = 0.1  # the usual threshold, in standard deviations
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Balance(Printed):
-    """For each control, the treated's mean less the others', in standard deviations."""
+    """For each control, the treated's mean less the others', in standard deviations.
 
-    group: str  # the 0/1 variable
-    differences: pd.DataFrame  # "Before" and, if there are weights, "After"
-    means: pd.DataFrame  # in each group, before weighting
+    Attributes
+    ----------
+    group
+        The name of the 0/1 variable.
+    differences
+        The column "Before" and, if there are weights, "After".
+    means
+        Each control's mean in each group, before weighting.
+    """
+
+    group: str
+    differences: pd.DataFrame
+    means: pd.DataFrame
 
     def summary(self) -> summaries.Summary:
         """The means and their standardised differences."""

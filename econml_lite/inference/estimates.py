@@ -189,7 +189,15 @@ class Estimates:
 
 
 class WaldTest(Printed):
-    """The joint F test, and in `restrictions` each left side less its right side."""
+    """A joint F test of restrictions on the coefficients.
+
+    Attributes
+    ----------
+    statistic, pvalue
+        The F statistic, and the chance of one as large if every restriction holds.
+    restrictions
+        Each left side less its right side, with its error.
+    """
 
     def __init__(self, restrictions: Estimates):
         self.restrictions = restrictions

@@ -63,23 +63,37 @@ class Residuals:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Fit(Printed, Estimates):
-    """A fitted model.
+    """A fitted model. Every verb that estimates returns one, and most add to it.
 
-    `facts` become rows of the summary and of `el.table`; `roles`, `details` and `notes` appear in
-    the summary alone; `warnings` lead the summary and are footnotes in tables.
+    Attributes
+    ----------
+    method, formula, outcome
+        The method's name, the formula as written, and the outcome's name.
+    nobs
+        The number of rows used.
+    df
+        The t distribution's degrees of freedom. With clusters a coefficient may have fewer of its
+        own, which `tidy()` shows.
+    warnings
+        What puts the result in doubt. These lead the summary, and are footnotes in tables.
+    notes
+        What else the summary says beneath its table, such as the rows that were dropped.
+    learned_terms
+        What each pca(), kmeans() or topics() in the formula found.
     """
 
     method: str
     formula: str
     outcome: str
     nobs: int
+    # `facts` become rows of the summary and of `el.table`; `roles` and `details`, of the summary.
     roles: Mapping[str, Sequence[str]] = field(default_factory=dict)
     variables: Mapping[str, Sequence[str]] = field(default_factory=dict)  # data columns by role
     facts: Mapping[str, object] = field(default_factory=dict)
     details: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
-    learned_terms: Mapping[str, Any] = field(default_factory=dict)  # pca(), kmeans(), topics()
+    learned_terms: Mapping[str, Any] = field(default_factory=dict)
     instrument_strength: FirstStage | None = None
     partialled_out: Residuals | None = None
     _design: Design | None = None

@@ -10,7 +10,13 @@ from .printed import Printed
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Valued(Printed):
-    """`values` starts with the rule's own value, net of cost."""
+    """A rule for whom to treat, with its held-out value.
+
+    Attributes
+    ----------
+    values
+        The rule's own value, net of cost, and then those that it is compared with.
+    """
 
     values: Estimates
 

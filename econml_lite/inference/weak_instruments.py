@@ -23,7 +23,17 @@ WEAK_BELOW = 10
 
 @dataclass(frozen=True)
 class ConfidenceSet:
-    """A union of closed intervals. Iterating gives its finite end points; `in` tests a value."""
+    """A union of closed intervals. Iterating gives its finite end points; `in` tests a value.
+
+    Attributes
+    ----------
+    intervals
+        Each piece's two ends, which may be infinite.
+    bounds
+        The finite ends.
+    kind
+        "interval", "two rays", "whole line", "empty" or "union".
+    """
 
     intervals: tuple[tuple[float, float], ...]
 

@@ -32,7 +32,21 @@ DRAW_CELLS = 2**16
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WildBootstrap(Printed):
-    """A test of one restriction. `statistic` is the sample's t, and `draws` their number."""
+    """A wild bootstrap test of one restriction.
+
+    Attributes
+    ----------
+    hypothesis
+        The restriction.
+    estimate
+        The estimate of what it restricts.
+    statistic
+        The sample's t.
+    draws
+        The number of bootstrap samples.
+    weights
+        The name of the distribution that reweights the residuals.
+    """
 
     hypothesis: str
     estimate: float

@@ -30,8 +30,16 @@ INTERCEPT = "(Intercept)"
 class Design:
     """The model's matrices, on the rows where nothing is missing.
 
-    `outcome`, `treatments`, `controls` and `instruments` are labelled frames. The methods use
-    `y`, `d`, `x` and `z`, which hold the same numbers compactly.
+    Attributes
+    ----------
+    outcome, treatments, controls, instruments
+        Labelled frames, with the data's index.
+    y, d, x, z
+        The same numbers, held compactly. The methods use these.
+    nobs, index
+        The number of rows used, and their labels in the data.
+    notes
+        The rows that were dropped, how the controls were read, and the base levels.
     """
 
     recipe: Recipe

@@ -34,7 +34,13 @@ _WEAK = "The instruments are weak, so these intervals and p-values cannot be tru
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MarginsFit(Fit):
-    """Average marginal effects. `grid` says which variable, `at` and `by` each one is for."""
+    """Average marginal effects.
+
+    Attributes
+    ----------
+    grid
+        Which variable, `at` and `by` each effect is for.
+    """
 
     grid: pd.DataFrame
 

@@ -23,14 +23,29 @@ class Variance:
 
     A new variance defines `of_rows`. If it needs columns of the data, it names them in `labels` or
     `quantities`, and finds them in `design.extra` when `fitted_to` is called.
+
+    Attributes
+    ----------
+    labels, quantities
+        The columns of categories, and of numbers, that it needs, by option.
+    clusters
+        The groups within which the rows' influences are summed.
+    independent_units
+        Whether the rows, or the clusters, are independent of one another.
+    needs_leverage
+        Whether it needs each row's leverage.
+    needs_regression
+        Whether it needs the controls that were partialled out, cluster by cluster.
+    short_name
+        Its name where there is little room.
     """
 
-    labels: Mapping[str, str] = MappingProxyType({})  # columns of categories, by option
-    quantities: Mapping[str, str] = MappingProxyType({})  # columns of numbers, by option
-    clusters: Mapping[str, Groups] = MappingProxyType({})  # whose rows' influences are summed
-    independent_units = False  # whether the rows, or the clusters, are independent of one another
-    needs_leverage = False  # of each row
-    needs_regression = False  # the controls that were partialled out, cluster by cluster
+    labels: Mapping[str, str] = MappingProxyType({})
+    quantities: Mapping[str, str] = MappingProxyType({})
+    clusters: Mapping[str, Groups] = MappingProxyType({})
+    independent_units = False
+    needs_leverage = False
+    needs_regression = False
 
     def __str__(self) -> str:
         return type(self).__name__

@@ -35,9 +35,15 @@ def _curve(fit: Estimates, index: pd.Index, level: float) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class QuantileEffectsFit(DMLFit):
-    """Effects on the quantiles of the outcome. They compare distributions, and follow no one."""
+    """Effects on the quantiles of the outcome. They compare distributions, and follow no one.
 
-    quantiles: pd.DataFrame  # of the outcome in each arm, by tau
+    Attributes
+    ----------
+    quantiles
+        Those of the outcome in each arm, by tau.
+    """
+
+    quantiles: pd.DataFrame
 
     @property
     def by_tau(self) -> Mapping[float, Fit]:

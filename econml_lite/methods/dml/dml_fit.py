@@ -35,13 +35,27 @@ POOR_OVERLAP = 0.1  # the share of clipped rows at which the summary opens with 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class DMLFit(CrossFitted):
-    """An effect estimated by DML. `sensitivity`, `cate` and `policy` ask what follows from it."""
+    """An effect estimated by DML. `sensitivity`, `cate` and `policy` ask what follows from it.
 
-    splits: pd.DataFrame  # each split's estimates
-    nuisances: pd.DataFrame  # out-of-fold fit
+    Attributes
+    ----------
+    splits
+        Each split's estimates.
+    nuisances
+        How well each nuisance is predicted out of fold, in the first split.
+    stacking_weights
+        Each learner's weight in each nuisance's stack.
+    n_clipped
+        The rows with a clipped propensity, in the median split.
+    bias_allowance
+        The part of each standard error, in quadrature, that is not noise.
+    """
+
+    splits: pd.DataFrame
+    nuisances: pd.DataFrame
     stacking_weights: pd.DataFrame
-    n_clipped: int  # rows with a clipped propensity, in the median split
-    bias_allowance: pd.Series  # the part of each standard error, in quadrature, that is not noise
+    n_clipped: int
+    bias_allowance: pd.Series
 
     sensitivity = sensitivity
     cate = cate

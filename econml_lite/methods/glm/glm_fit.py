@@ -30,11 +30,21 @@ from .margins import Averages
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LikelihoodFit(HasMargins, Fit):
-    """`separated` names the columns with no finite coefficient; `dropped`, the redundant ones."""
+    """A logit, a probit or a Poisson regression.
+
+    Attributes
+    ----------
+    separated
+        The columns with no finite coefficient.
+    dropped
+        The redundant columns.
+    selected
+        With selection, the controls chosen for each variable.
+    """
 
     separated: Sequence[str]
     dropped: Sequence[str]
-    selected: Mapping[str, list[str]]  # with selection, the controls chosen for each variable
+    selected: Mapping[str, list[str]]
     _rows_left: Remaining
     _columns: Columns
     _found: Estimate

@@ -28,13 +28,24 @@ class Policy(Valued):
 
     That `value` is the gain per person over treating no one. `values` holds it beside that of
     treating everyone, and the differences.
+
+    Attributes
+    ----------
+    rules
+        A row for each leaf.
+    actions
+        What a leaf can choose, with no treatment first.
+    nobs
+        The number of rows used.
+    facts, notes, warnings
+        The summary's rows, footnotes and warnings.
     """
 
     _title: str
     _tree: Fork | int
     _questions: Questions
-    actions: Sequence[str]  # no treatment first
-    rules: pd.DataFrame  # a row for each leaf
+    actions: Sequence[str]
+    rules: pd.DataFrame
     nobs: int
     facts: Mapping[str, object]
     notes: Sequence[str]

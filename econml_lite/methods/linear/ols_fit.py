@@ -42,7 +42,22 @@ _SELECTED = "The Lasso chose the controls, so their coefficients have no valid s
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LeastSquaresFit(HasLinearMargins, LinearFit):
-    """`rank` counts the intercept and any fixed effects, and `mse_adj` is RSS / (n - rank)."""
+    """A fit by least squares, or with instruments.
+
+    Attributes
+    ----------
+    r2, r2_adj
+        The share of the outcome's variance that the whole model explains, and the same adjusted for
+        its rank.
+    r2_within
+        The share explained of what the fixed effects leave. None without them.
+    rank
+        The number of parameters, with the intercept and any fixed effects.
+    rss, mse_adj
+        The residual sum of squares, and that over n - rank.
+    dropped
+        The redundant columns.
+    """
 
     rank: int
     rss: float
@@ -50,7 +65,7 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
     r2_adj: float
     r2_within: float | None
     mse_adj: float
-    dropped: Sequence[str]  # redundant columns
+    dropped: Sequence[str]
     _residual: Array
     _predictor: LinearPredictor
     _refit: Callable[[Design], "LeastSquaresFit"]  # another model, under the same variance
