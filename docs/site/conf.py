@@ -34,13 +34,15 @@ html_show_copyright = html_show_sphinx = html_copy_source = html_show_sourcelink
 html_math_renderer = "mathml"
 
 
-def keep_bars(app, what, name, thing, options, lines):
-    """In a docstring |t| is an absolute value, which reStructuredText would read as markup."""
-    lines[:] = [re.sub(r"(?<= )\|(?=\w+\|)", r"\\|", line) for line in lines]
+def as_plain_text(app, what, name, thing, options, lines):
+    """Docstrings are written for help(), so keep two of their habits from being read as markup."""
+    lines[:] = [re.sub(r"(?<= )\|(?=\w+\|)", r"\\|", line) for line in lines]  # |t|
+    if what == "property" and lines:
+        lines[0] = f": {lines[0]}"  # or the words before a colon would pass for its type
 
 
 def setup(app):
-    app.connect("autodoc-process-docstring", keep_bars)
+    app.connect("autodoc-process-docstring", as_plain_text, priority=400)  # before napoleon
     # Docutils writes MathML, which browsers set with no script and no network.
     inline, block = (HTMLTranslator.visit_math, None), (HTMLTranslator.visit_math_block, None)
     app.add_html_math_renderer("mathml", inline, block)

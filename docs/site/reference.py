@@ -61,6 +61,8 @@ def members(kind: type) -> list[str]:
     """What tab completion offers, less what the docstring or a base class's page describes."""
     if issubclass(kind, el.Variance) and kind is not el.Variance:
         return []  # a user only passes it as vcov=
+    if kind is Design:
+        return []  # its docstring has what a user needs, and the rest serves the methods
     documented = {thing for group in public().values() for thing in group.values()}
     lineage = [base for base in kind.__mro__ if _is_ours(base)]
     elsewhere = {each for base in lineage[1:] if base in documented for each in base.__mro__}
