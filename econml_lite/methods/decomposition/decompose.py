@@ -123,19 +123,20 @@ def _of_means(design: Design, variance: Variance, comparison: Comparison) -> Dec
     both = variance.assess(short.influence, long.influence)
     evidence = Evidence(design, variance, comparison, both)
     title = "Gelbach" if comparison.members is None else "Oaxaca-Blinder"
+    oaxaca = Oaxaca(design, variance, comparison, side_by_side(design.y))
     if comparison.reference == POOLED:
         # By the formula for omitted variables, the controls explain the change in the coefficient.
         mix = np.kron(TOTALS, np.eye(len(design.d)))
         estimates, uncertainty = mix @ np.r_[short.values, long.values], combined(both, mix)
     else:
-        oaxaca = Oaxaca(design, variance, comparison, side_by_side(design.y))
         gap, unexplained = oaxaca.gap_and_unexplained()
         lone = Caution(np.r_[False, oaxaca.rests_on_lone_rows(unexplained)], LONE_ROWS)
-        found = evidence.assess(side_by_side(gap.rows, unexplained.rows)).withholding(lone)
+        found = evidence.assess_parts(gap.rows, unexplained.rows).withholding(lone)
         estimates = TOTALS @ np.r_[gap.values, unexplained.values]
         uncertainty = combined(found, TOTALS)
     notes = dropped_controls_note(design, long.kept)
-    return Decomposition(title, estimates, uncertainty, partial(detail_of_means, evidence), notes)
+    detail = partial(detail_of_means, evidence, oaxaca)
+    return Decomposition(title, estimates, uncertainty, detail, notes)
 
 
 def _at_quantiles(

@@ -31,9 +31,8 @@ class Detail:
     uncertainty: Uncertainty
 
 
-def detail_of_means(evidence: Evidence) -> Detail:
+def detail_of_means(evidence: Evidence, oaxaca: Oaxaca) -> Detail:
     design, comparison = evidence.design, evidence.comparison
-    oaxaca = Oaxaca(design, evidence.variance, comparison, side_by_side(design.y))
     each_term, entries, found, lone = np.eye(len(oaxaca.terms.labels)), [], [], []
     for position, contrast in enumerate(np.eye(1 + len(design.d))[1:]):
         parts = oaxaca.explained(each_term, contrast)
@@ -44,7 +43,7 @@ def detail_of_means(evidence: Evidence) -> Detail:
             entries += [Entry(position, part, label) for label in labels]
             found.append(shown)
             lone.append(oaxaca.rests_on_lone_rows(shown))
-    uncertainty = evidence.assess(side_by_side(*(each.rows for each in found)))
+    uncertainty = evidence.assess_parts(*(each.rows for each in found))
     uncertainty = uncertainty.withholding(Caution(np.concatenate(lone), LONE_ROWS))
     return Detail(entries, np.concatenate([each.values for each in found]), uncertainty)
 
@@ -66,9 +65,10 @@ def detail_of_quantiles(
     entries, values, rows, unseen, heaped = [], [], [], [], []
     for position, both in enumerate(rifs):
         labels, parts = oaxaca.by_term(oaxaca.explained(each_term, outcome=position), False)
-        own, more = parts.rows, np.zeros((len(labels), len(labels)))
+        own, on_outcome = parts.rows.array(), parts.on_outcome.array()
+        more = np.zeros((len(labels), len(labels)))
         for rif, member, margins in zip(both, sample.members, gaps.margins, strict=True):
-            allowance = rif.allowance(weighted(parts.on_outcome, member), margins[position])
+            allowance = rif.allowance(weighted(on_outcome, member), margins[position])
             own = own + rif.errors() @ [allowance.by_quantile, allowance.by_density]
             more += allowance.unseen
 

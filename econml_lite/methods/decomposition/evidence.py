@@ -7,10 +7,9 @@ import numpy as np
 from ...inference.influence import Influence
 from ...inference.uncertainty import Caution, Uncertainty
 from ...inference.variances.base import Variance
-from ...inference.variances.independent import Robust
 from ...model_frame.design import Design
-from ...numerics.matrix import Matrix
 from ...numerics.rows import Array, side_by_side
+from .by_row import ByRow, cross_products
 from .comparison import Comparison
 
 
@@ -27,15 +26,26 @@ class Evidence:
     limits: Uncertainty
 
     def assess(self, rows: Array) -> Uncertainty:
-        variance, limits, count = self.variance, self.limits, rows.shape[1]
-        if variance.independent_units and not variance.clusters:
-            # The rows allow for leverage already. Means times coefficients have no classical error.
-            found = Uncertainty(Robust().of_sums(Matrix(rows)), limits.df)
-        else:
-            members = self.comparison.members
-            sides = None if members is None else 1.0 * side_by_side(*members)
-            each = (Influence.of_means(column, sides, self.design.weights) for column in rows.T)
-            found = variance.assess(*(replace(one, asymptotic=False) for one in each))
+        if self._rows_are_independent:
+            return self._limited(Uncertainty(rows.T @ rows))
+        members = self.comparison.members
+        sides = None if members is None else 1.0 * side_by_side(*members)
+        each = (Influence.of_means(column, sides, self.design.weights) for column in rows.T)
+        found = self.variance.assess(*(replace(one, asymptotic=False) for one in each))
+        return self._limited(found)
+
+    def assess_parts(self, *parts: ByRow) -> Uncertainty:
+        if self._rows_are_independent:
+            return self._limited(Uncertainty(cross_products(*parts)))
+        return self.assess(side_by_side(*(each.array() for each in parts)))
+
+    @property
+    def _rows_are_independent(self) -> bool:
+        """Contributions allow for leverage already, and have no classical error: so square them."""
+        return self.variance.independent_units and not self.variance.clusters
+
+    def _limited(self, found: Uncertainty) -> Uncertainty:
+        limits, count = self.limits, len(found.covariance)
         found = replace(found, df=min(found.df, limits.df), form=None, source=None)
         if limits.own_df is not None:
             found = replace(found, own_df=np.minimum(found.each_df, limits.own_df.min()))

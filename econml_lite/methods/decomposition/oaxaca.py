@@ -14,12 +14,12 @@ import numpy as np
 from ...errors import DataError, listing
 from ...inference.variances.base import Variance
 from ...model_frame.design import Design
-from ...numerics.rows import Array, sums_of_squares
+from ...numerics.rows import Array, take_rows, weighted
+from .by_row import Arranged, ByRow, Factor
 from .comparison import AVERAGE, POOLED, WITHOUT_DUMMY, Comparison
-from .regression import Means, Parts, Regression
+from .regression import GAP, MEAN_0, MEAN_1, Means, Parts, Regression
 from .terms import Terms
 
-MEAN_0, MEAN_1, GAP = np.array([[1.0, 0], [1, 1], [0, 1]])
 MOST_UNSEEN = 0.1  # of a variance
 LONE_ROWS = (
     "No standard error for {}: too much rests on rows that are alone in their category within "
@@ -39,8 +39,16 @@ class Oaxaca:
         return Terms.of(self.design)
 
     @cached_property
+    def _sample(self) -> Arranged:
+        return Arranged.of(self.design, self.comparison, self.terms)
+
+    @cached_property
+    def _outcomes(self) -> Array:
+        return take_rows(self.outcomes, self._sample.order)
+
+    @cached_property
     def means(self) -> Means:
-        return Means(self.design, self.variance)
+        return Means(self.design, self.variance, self._sample)
 
     @cached_property
     def _regressions(self) -> dict[str | int, Regression]:
@@ -49,10 +57,10 @@ class Oaxaca:
     def _regression(self, which: str | int) -> Regression:
         """In one group, or in both together."""
         if which not in self._regressions:
-            members = self.comparison.members
-            among = members[which] if members and isinstance(which, int) else None
+            sample = self._sample
+            rows = sample.groups[which] if isinstance(which, int) else sample.everyone
             self._regressions[which] = Regression(
-                self.design, self.variance, self.terms, self.outcomes, among, which == POOLED
+                sample, self.variance, self.terms.owners, self._outcomes, rows, which == POOLED
             )
         return self._regressions[which]
 
@@ -73,11 +81,13 @@ class Oaxaca:
         if self.comparison.reference == AVERAGE:
             return first.plus(change, 0.5)
         # Cotton's weight, the share in group 1, is an estimate too.
-        mass = np.ones(self.design.nobs) if self.design.weights is None else self.design.weights
-        mass, d = mass / mass.sum(), self.design.d.array[:, 0]
+        sample = self._sample
+        mass = weighted(np.ones(self.design.nobs), sample.weights)
+        mass, d = mass / mass.sum(), self.design.d.array[sample.order, 0]
         share = float(mass @ d)
         blend = first.plus(change, share)
-        return replace(blend, rows=blend.rows + np.outer(mass * (d - share), change.values))
+        of_share = ByRow.outer(sample, Factor(sample.everyone, mass * (d - share)), change.values)
+        return replace(blend, rows=blend.rows.plus(of_share))
 
     def unexplained(self, blocks: Array, explained: Parts) -> Parts:
         in_group_1 = self._regression(1).times(self.means, MEAN_1, blocks)
@@ -85,7 +95,7 @@ class Oaxaca:
         return in_group_1.plus(in_group_0, -1).plus(explained, -1)
 
     def gap_and_unexplained(self) -> tuple[Parts, Parts]:
-        gap = self.means.of(self.outcomes[:, 0], GAP)
+        gap = self.means.of(self._outcomes[:, 0], GAP)
         explained = self.explained(np.ones((len(self.terms.labels), 1)))
         if not explained.identified.all():
             raise self._unmatched()
@@ -94,8 +104,12 @@ class Oaxaca:
     def rests_on_lone_rows(self, parts: Parts) -> Array:
         """Whether each estimate owes much to rows that a group's own regression fits exactly."""
         groups = (each for which, each in self._regressions.items() if which in (0, 1))
-        unseen = sum(regression.unseen_variance(parts.on_outcome) for regression in groups)
-        return unseen > MOST_UNSEEN * sums_of_squares(parts.rows)
+        unseen = np.zeros(len(parts.values))
+        for regression in groups:
+            unseen += regression.unseen_variance(parts.on_outcome)
+        if not unseen.any():
+            return unseen > 0
+        return unseen > MOST_UNSEEN * parts.rows.squares(np.ones(self.design.nobs, dtype=bool))
 
     def _unmatched(self) -> DataError:
         labels = np.array(self.terms.labels)

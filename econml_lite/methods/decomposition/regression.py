@@ -5,7 +5,7 @@ Both factors are estimated, so each row moves such a product in two ways.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from ...inference.variances.base import Variance
 from ...model_frame.design import Design
 from ...numerics.absorb import absorb
 from ...numerics.least_squares import LeastSquares
-from ...numerics.matrix import Matrix, check_memory
-from ...numerics.rows import Array, Groups, side_by_side, take_rows, weighted
-from .terms import Terms
+from ...numerics.matrix import Matrix
+from ...numerics.rows import Array, Groups, side_by_side, weighted
+from .by_row import Arranged, ByRow, Factor
 
+MEAN_0, MEAN_1, GAP = np.array([[1.0, 0], [1, 1], [0, 1]])
 LEVERAGE_OF_ONE = 1 - 1e-8
 UNIDENTIFIED = 1e-7  # as a share of the size of what should cancel
 
@@ -26,20 +27,15 @@ class Parts:
     """Some estimates that are linear in the outcome. The last axis of each array runs over them."""
 
     values: Array
-    rows: Array  # each row's contribution to the error
-    on_outcome: Array  # the weight of each row's outcome
+    rows: ByRow  # each row's contribution to the error
+    on_outcome: ByRow  # the weight of each row's outcome
     unknown: Array  # how far each depends on coefficients that the data do not identify
 
     def plus(self, other: "Parts", times: float = 1.0) -> "Parts":
-        def add(mine: Array, theirs: Array) -> Array:
-            total = times * theirs
-            total += mine  # in place, which saves an array as long as the data
-            return total
-
         return Parts(
-            add(self.values, other.values),
-            add(self.rows, other.rows),
-            add(self.on_outcome, other.on_outcome),
+            self.values + times * other.values,
+            self.rows.plus(other.rows, times),
+            self.on_outcome.plus(other.on_outcome, times),
             np.vstack([self.unknown, other.unknown]),
         )
 
@@ -47,9 +43,14 @@ class Parts:
         """The sum of the estimates at each list of positions."""
 
         def sums(array: Array) -> Array:
-            return np.array([reduce(np.add, (array.T[j] for j in block)) for block in blocks]).T
+            return np.stack([array[..., block].sum(axis=-1) for block in blocks], axis=-1)
 
-        return Parts(*map(sums, (self.values, self.rows, self.on_outcome, self.unknown)))
+        return Parts(
+            sums(self.values),
+            self.rows.mapped(sums, len(blocks)),
+            self.on_outcome.mapped(sums, len(blocks)),
+            sums(self.unknown),
+        )
 
     @property
     def identified(self) -> Array:
@@ -68,54 +69,71 @@ class Means:
     For two groups, (1, 0) is the mean in group 0, (1, 1) that in group 1, and (0, 1) their gap.
     """
 
-    def __init__(self, design: Design, variance: Variance):
-        self._weights, self._matrix = design.weights, design.d.matrix()
-        fit = LeastSquares(self._matrix, np.empty((design.nobs, 0)), self._weights)
-        self._root, self._enlargement = fit.inverse_root, enlargement(fit.leverage(), variance)
+    def __init__(self, design: Design, variance: Variance, sample: Arranged):
+        self._sample, self._matrix = sample, design.d.matrix().take(sample.order)
+        fit = LeastSquares(self._matrix, np.empty((design.nobs, 0)), sample.weights)
+        self._inverse = fit.inverse_root @ fit.inverse_root.T
+        self._unshifted = fit.inverse_root @ self._matrix.unshift(fit.inverse_root).T
+        self._enlargement = enlargement(fit.leverage(), variance)
+        # Every feature's coefficients in this regression, and where its own columns are among them.
+        cross = sample.totals(weighted(self._matrix.to_array(), sample.weights)).T
+        self._slopes, self._contrasts = self._inverse @ cross, self._unshifted.T @ cross
+        self._own = np.r_[0, sample.matrix.n_columns - np.arange(len(design.d), 0, -1)]
+
+    def of_features(self, contrast: Array) -> Array:
+        return contrast @ self._contrasts
 
     def weights_of(self, contrast: Array) -> Array:
         """The contrast, as a weighted sum of the rows."""
-        coef = self._root @ (self._matrix.unshift(self._root).T @ contrast)
-        return weighted(self._matrix.matvec(coef), self._weights)
+        return weighted(self._matrix.matvec(self._unshifted @ contrast), self._sample.weights)
 
-    def errors(self, values: Array, weights: Array) -> Array:
-        """Each row's contribution to the error in that weighted sum of each column."""
-        cross = self._matrix.crossprod(weighted(values, self._weights))
-        rows = self._matrix.matvec(-self._root @ (self._root.T @ cross))
-        rows += values
-        rows *= (weights * self._enlargement)[:, None]
-        return rows
+    def errors(self, coef: Array, contrast: Array) -> ByRow:
+        """Each row's contribution to the error in that contrast of features @ coef."""
+        residual = coef.copy()
+        residual[self._own] -= self._slopes @ coef
+        if len(self._sample.groups) == 1:
+            factor = Factor(self._sample.everyone, self.weights_of(contrast) * self._enlargement)
+            return ByRow(self._sample, {factor: residual}, coef.shape[1])
+        # Every contrast mixes the same two means, so sums of contrasts need no further factors.
+        mix = zip(self._in_groups, [contrast[0] - contrast[1], contrast[1]], strict=True)
+        pieces = {factor: times * residual for factor, times in mix if times}
+        return ByRow(self._sample, pieces, coef.shape[1])
+
+    @cached_property
+    def _in_groups(self) -> list[Factor]:
+        values = np.abs(self.weights_of(GAP)) * self._enlargement
+        return [Factor(rows, values[rows]) for rows in self._sample.groups]
 
     def of(self, outcome: Array, contrast: Array) -> Parts:
-        weights, values = self.weights_of(contrast), side_by_side(outcome)
-        rows = self.errors(values, weights)
-        return Parts(weights @ values, rows, side_by_side(weights), np.empty((0, 1)))
+        sample, weights = self._sample, self.weights_of(contrast)
+        coef = self._inverse @ self._matrix.crossprod(weighted(outcome, sample.weights))
+        errors = weights * self._enlargement * (outcome - self._matrix.matvec(coef))
+        rows, on_outcome = (
+            ByRow.outer(sample, Factor(sample.everyone, each), np.ones(1))
+            for each in (errors, weights)
+        )
+        return Parts(weights @ side_by_side(outcome), rows, on_outcome, np.empty((0, 1)))
 
 
 class Regression:
-    """Of some outcomes on the terms, in all rows or those `among`, perhaps beside the groups."""
+    """Of some outcomes on the terms, in a group's `rows` or in all, perhaps beside the groups."""
 
     def __init__(
         self,
-        design: Design,
+        sample: Arranged,
         variance: Variance,
-        terms: Terms,
+        owners: Array,
         outcomes: Array,
-        among: Array | None = None,
+        rows: slice,
         beside_groups: bool = False,
     ):
-        self._variance, self._swept = variance, terms.swept
-        self._all = terms.matrix.joined(design.d.matrix()) if beside_groups else terms.matrix
-        self._owners, self._n_terms = terms.owners, len(terms.labels)
-        self._rows: Array | slice = slice(None)
+        self._sample, self._rows, self._owners, self._variance = sample, rows, owners, variance
         self._spread = outcomes[:, 0].var()
-        matrix, self._weights = self._all, design.weights
-        if among is not None:
-            self._rows = np.flatnonzero(among)
-            matrix, outcomes = matrix.take(self._rows), take_rows(outcomes, self._rows)
-            self._weights = None if design.weights is None else design.weights[among]
-        if self._swept is not None:
-            matrix, outcomes = self._sweep(self._swept, matrix, outcomes)
+        self._weights = None if sample.weights is None else sample.weights[rows]
+        matrix = sample.corner(rows, None if beside_groups else len(owners))
+        self._shift, outcomes = matrix.shift, outcomes[rows]
+        if sample.swept is not None:
+            matrix, outcomes = self._sweep(sample.swept, matrix, outcomes)
         self._fit = LeastSquares(matrix, outcomes, self._weights)
 
     def _sweep(self, swept: Groups, matrix: Matrix, outcomes: Array) -> tuple[Matrix, Array]:
@@ -134,50 +152,62 @@ class Regression:
 
         `blocks` has a row for each term, and a 0/1 column for each sum.
         """
-        matrix, swept, weights = self._all, self._swept, means.weights_of(contrast)
-        check_memory(matrix.n_rows, 8 * blocks.shape[1], "The decomposition by term")
-        assert matrix.shift is not None
-        chosen = np.zeros((matrix.n_columns, blocks.shape[1]))  # the groups' dummies are in none
+        sample, shift, swept = self._sample, self._shift, self._sample.swept
+        assert shift is not None
+        chosen = np.zeros((len(shift), blocks.shape[1]))  # the groups' dummies are in none
         chosen[: len(self._owners)] = blocks[self._owners]
 
         # Each block's fitted value in every row, whose mean is a sample's.
-        coef = self._fit.coef[:, outcome].copy()
+        coef, by_level = self._fit.coef[:, outcome].copy(), None
         if swept is not None:
             levels = self._outcome_means[:, outcome] - self._column_means @ coef
             coef[0] = levels.mean()
-        fitted = matrix.matvec(matrix.reshift(chosen * matrix.unshift(coef)[:, None]))
-        if swept is not None:
-            fitted[:, blocks[-1] > 0] += (levels - coef[0])[swept.codes, None]
+            by_level = np.outer(levels - coef[0], blocks[-1])
+        coef[0] -= shift @ coef
+        by_column = chosen * coef[:, None]
+        by_column[0] += shift @ by_column
+        fitted = self._on_features(by_column, by_level)
 
         # The same estimates, as combinations of the coefficients, and so of the outcomes.
-        total = contrast[0]  # of the weights
-        on_columns = chosen * (matrix.crossprod(weights) + total * matrix.shift)[:, None]
+        total, mean = contrast[0], means.of_features(contrast)  # the weights sum to the first
+        on_columns = chosen * (mean[: len(shift)] + total * shift)[:, None]
         on_columns[0] = total * chosen[0]
-        on_columns -= np.outer(matrix.shift, on_columns[0])
+        on_columns -= np.outer(shift, on_columns[0])
         on_levels = None
         if swept is not None:
-            on_levels = np.outer(swept.mass(weights) - total / swept.count, blocks[-1])
+            on_levels = np.outer(mean[-swept.count :] - total / swept.count, blocks[-1])
             on_levels += on_columns[0] / swept.count
-        on_outcome, unknown = self._as_sums_of_outcomes(on_columns, on_levels)
+        directions, unknown = self._as_sums_of_outcomes(on_columns, on_levels)
 
-        rows = means.errors(fitted, weights)
-        rows += weighted(on_outcome, self._errors[:, outcome])
-        return Parts(weights @ fitted, rows, on_outcome, unknown / np.abs(weights).sum())
+        count = blocks.shape[1]
+        through_coef = ByRow(sample, {self._scores[outcome]: directions}, count)
+        on_outcome = ByRow(sample, {self._mass_of_rows: directions}, count)
+        if len(unknown):
+            unknown = unknown / np.abs(means.weights_of(contrast)).sum()
+        rows = means.errors(fitted, contrast).plus(through_coef)
+        return Parts(mean @ fitted, rows, on_outcome, unknown)
+
+    def _on_features(self, by_column: Array, by_level: Array | None) -> Array:
+        coef = np.zeros((self._sample.n_features, by_column.shape[1]))
+        coef[: len(by_column)] = by_column
+        if by_level is not None:
+            coef[-len(by_level) :] = by_level
+        return coef
 
     def _as_sums_of_outcomes(
         self, on_columns: Array, on_levels: Array | None
     ) -> tuple[Array, Array]:
-        """The weights on the outcomes, and what is left over because no weights can give it."""
-        fit, root = self._fit, self._fit.inverse_root
+        """The features' mix that weights the outcomes, and what no weights can give."""
+        root = self._fit.inverse_root
         if on_levels is not None:
             on_columns = on_columns - self._column_means.T @ on_levels
-        directions = fit.matrix.matvec(root @ (root.T @ on_columns))
+        by_column, by_level = root @ (root.T @ on_columns), None
         unknown = self._relations.T @ on_columns
-        if on_levels is not None and self._swept is not None:
-            per_weight = on_levels / np.where(self._mass > 0, self._mass, np.inf)[:, None]
-            directions += take_rows(per_weight, self._swept.codes[self._rows])
+        if on_levels is not None:
+            by_level = on_levels / np.where(self._mass > 0, self._mass, np.inf)[:, None]
+            by_level -= self._column_means @ by_column
             unknown = np.vstack([unknown, on_levels[self._mass == 0]])
-        return self._in_all_rows(weighted(directions, self._weights)), unknown
+        return self._on_features(by_column, by_level), unknown
 
     @cached_property
     def _relations(self) -> Array:
@@ -191,39 +221,44 @@ class Regression:
         for _ in range(2):  # the second round removes the rounding error of the first
             left = weighted(fit.matrix.matvec(relations), self._weights)
             relations -= root @ (root.T @ fit.matrix.crossprod(left))
-        size = np.sqrt(self._all.column_squares(None) / self._all.n_rows) @ np.abs(relations)
+        whole = self._sample.matrix
+        size = np.sqrt(whole.column_squares(None)[: len(root)] / whole.n_rows) @ np.abs(relations)
         return relations / np.where(size > 0, size, 1)
 
     @cached_property
     def _leverages(self) -> tuple[Array, Array | float]:
         """In the columns, and in the swept effect."""
-        if self._swept is None:
+        swept = self._sample.swept
+        if swept is None:
             return self._fit.leverage(), 0.0
-        in_level = 1 / self._mass[self._swept.codes[self._rows]]
+        in_level = 1 / self._mass[swept.codes[self._rows]]
         return self._fit.leverage(), weighted(in_level, self._weights)
 
     @cached_property
     def _errors(self) -> Array:
         leverage, in_level = self._leverages
-        clusters, swept = self._variance.clusters.values(), self._swept
+        swept, order = self._sample.swept, self._sample.order
+        clusters = (Groups(way.codes[order], way.count) for way in self._variance.clusters.values())
         # An effect within a cluster takes nothing from that cluster's sum.
         if swept is not None and not any(map(swept.nested_in, clusters)):
             leverage = leverage + in_level
-        factor = enlargement(leverage, self._variance)
-        return self._in_all_rows(weighted(self._fit.residuals, factor))
+        return weighted(self._fit.residuals, enlargement(leverage, self._variance))
 
-    def unseen_variance(self, on_outcome: Array) -> Array:
+    @cached_property
+    def _scores(self) -> list[Factor]:
+        return [Factor(self._rows, weighted(errors, self._weights)) for errors in self._errors.T]
+
+    @cached_property
+    def _mass_of_rows(self) -> Factor:
+        return Factor(self._rows, weighted(np.ones(self._fit.matrix.n_rows), self._weights))
+
+    def unseen_variance(self, on_outcome: ByRow) -> Array:
         """Roughly what the rows that are fitted exactly, and so show no error, add to each sum."""
         leverage, in_level = self._leverages
         exact = leverage + in_level >= LEVERAGE_OF_ONE
         if not exact.any():
-            return np.zeros(on_outcome.shape[1])
-        noise = self._spread if exact.all() else np.mean(self._errors[self._rows][~exact] ** 2)
-        return noise * (on_outcome[self._rows][exact] ** 2).sum(axis=0)
-
-    def _in_all_rows(self, values: Array) -> Array:
-        if isinstance(self._rows, slice):
-            return values
-        padded = np.zeros((values.shape[1], self._all.n_rows))
-        padded[:, self._rows] = values.T
-        return padded.T
+            return np.zeros(on_outcome.n_estimates)
+        noise = self._spread if exact.all() else np.mean(self._errors[~exact] ** 2)
+        chosen = np.zeros(len(self._sample.order), dtype=bool)
+        chosen[self._rows] = exact
+        return noise * on_outcome.squares(chosen)
