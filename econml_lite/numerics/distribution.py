@@ -1,5 +1,6 @@
 """A sample's quantiles, and how each row moves them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -37,8 +38,10 @@ class Distribution:
     @classmethod
     def of(cls, values: Array, weights: Array | None, order: Array | None = None) -> "Distribution":
         """`order` sorts the values, for a caller that weights them in several ways."""
-        shares = np.ones(len(values)) if weights is None else weights
-        shares = shares / shares.sum()
+        if weights is None:  # sorting is several times faster than finding the order
+            shares = np.full(len(values), 1 / len(values))
+            return cls(values, shares, np.sort(values), np.cumsum(shares))
+        shares = weights / weights.sum()
         order = np.argsort(values) if order is None else order
         order = order[shares[order] > 0]
         return cls(values, shares, values[order], np.cumsum(shares[order]))
@@ -121,15 +124,15 @@ class Recentred:
         both = np.array([self.values - shares @ self.values, self._kernel - self.density]).T
         return weighted(both, shares)
 
-    def allowance(self, weights: Array, margin: float) -> Allowance:
-        """For the sums of the RIF that the columns of `weights` make.
+    def allowance(self, sums: Callable[[Array], Array], margin: float) -> Allowance:
+        """For some weighted sums of the RIF. `sums` makes them of any value for each row.
 
         `margin` is that of a 95% interval for the share below the quantile.
         """
         distribution, f = self.distribution, self.density
-        by_density = -(self.values - self.quantile) @ weights / f
+        by_density = -sums(self.values - self.quantile) / f
         slope = distribution.shares @ (self._kernel * self._distance) / self.width**2
-        by_quantile = (1 - self._kernel / f) @ weights + slope * by_density
+        by_quantile = sums(1 - self._kernel / f) + slope * by_density
 
         # A kernel's bias grows with the square of its width, so doubling that square reveals it.
         bias = by_density * (distribution.density(self.quantile, np.sqrt(2) * self.width) - f)
@@ -139,7 +142,7 @@ class Recentred:
         if distribution.is_heaped(self.tau, margin, f):
             ends = [distribution.quantile(self.tau + side * margin) for side in (-1, 1)]
             moves = [
-                (self._at(end, distribution.density(end, self.width)) - self.values) @ weights
+                sums(self._at(end, distribution.density(end, self.width)) - self.values)
                 for end in ends
             ]
             # At worst it is on the wrong heap half of the time.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.linalg import block_diag
 from ...inference.combining import widened
 from ...inference.uncertainty import Caution, Uncertainty
 from ...numerics.distribution import LARGEST_HEAP, Recentred
-from ...numerics.rows import Array, side_by_side, weighted
+from ...numerics.rows import Array, crossprod, side_by_side, weighted
 from .evidence import Evidence
 from .oaxaca import LONE_ROWS, Oaxaca
 from .reweighting import QuantileGaps, Sample
@@ -68,7 +69,8 @@ def detail_of_quantiles(
         own, on_outcome = parts.rows.array(), parts.on_outcome.array()
         more = np.zeros((len(labels), len(labels)))
         for rif, member, margins in zip(both, sample.members, gaps.margins, strict=True):
-            allowance = rif.allowance(weighted(on_outcome, member), margins[position])
+            sums = partial(crossprod, weighted(on_outcome, member))
+            allowance = rif.allowance(sums, margins[position])
             own = own + rif.errors() @ [allowance.by_quantile, allowance.by_density]
             more += allowance.unseen
 

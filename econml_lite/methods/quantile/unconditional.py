@@ -61,7 +61,7 @@ def unconditional_regression(
     check_memory(design.nobs, len(taus) * (len(design.d) + 8), "The covariance across quantiles")
     distribution, width = Distribution.of(design.y, design.weights), silverman(design.y)
     rifs = [Recentred(distribution, tau, width) for tau in taus]
-    names, notes, (mean, *solutions) = _regress(design, variance, [rif.values for rif in rifs])
+    names, notes, mean, solutions = _regress(design, variance, [rif.values for rif in rifs])
     joint = _uncertainty(design, variance, rifs, solutions)
 
     fits, own = [], np.arange(len(joint.covariance)).reshape(len(taus), -1)
@@ -89,15 +89,16 @@ def unconditional_regression(
         fits.append(fit)
     if len(fits) == 1:
         return fits[0]
-    of_mean = variance.assess(Influence.of(mean))
-    mean_effect = Estimates(names=names, estimates=mean.coef, **of_mean.fields())
+    of_mean = solve(mean, design.weights)
+    found = variance.assess(Influence.of(of_mean))
+    mean_effect = Estimates(names=names, estimates=of_mean.coef, **found.fields())
     return describe_process(design, fits, joint, mean_effect)
 
 
 def _regress(
     design: Design, variance: Variance, rifs: Sequence[Array]
-) -> tuple[list[str], list[str], list[Solution]]:
-    """The coefficients' names, any notes, and least squares for the outcome and then each RIF."""
+) -> tuple[list[str], list[str], Score, list[Solution]]:
+    """The coefficients' names, any notes, the outcome's own score, and each RIF's regression."""
     within, weights = absorb_effects(design), design.weights
     effects = list(design.effects.values())
     outcomes = absorb(rifs, effects, weights).left if effects else side_by_side(*rifs)
@@ -116,9 +117,7 @@ def _regress(
         leverage = None if leverage is None else leverage + controls.leverage()
         score = Score(left.y, left.d, None, used, leverage, controls, effects)
         outcomes, names = controls.residuals[:, k:], design.d.names
-    solutions = [
-        solve(replace(score, outcome=each), weights) for each in [score.outcome, *outcomes.T]
-    ]
+    solutions = [solve(replace(score, outcome=each), weights) for each in outcomes.T]
 
     kept = solutions[0].stage.kept
     if score.controls:
@@ -128,7 +127,7 @@ def _regress(
         raise DataError(f"{listing(design.d.names)} must vary {where}, or no slope is identified.")
     else:
         notes = dropped_note("column", np.delete(names, kept).tolist())
-    return [names[j] for j in kept], notes, solutions
+    return [names[j] for j in kept], notes, score, solutions
 
 
 def _uncertainty(
@@ -142,10 +141,13 @@ def _uncertainty(
         influences += [regression, *(replace(each, asymptotic=False) for each in means)]
     found = variance.assess(*influences)
 
-    on_outcome = weighted(regressions[0].directions(), design.weights)
+    def coefficients(outcome: Array) -> Array:
+        first = regressions[0]
+        return first.regressors.coordinates(weighted(outcome, design.weights)) @ first.mix
+
     quantile_errors = np.sqrt(np.nan_to_num(np.diag(found.covariance)[k :: k + 2]))
     allowances = [
-        rif.allowance(on_outcome, 1.96 * error * rif.density)
+        rif.allowance(coefficients, 1.96 * error * rif.density)
         for rif, error in zip(rifs, quantile_errors, strict=True)
     ]
     mix = block_diag(*(np.c_[np.eye(k), each.by_quantile, each.by_density] for each in allowances))
