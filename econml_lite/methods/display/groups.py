@@ -1,6 +1,6 @@
 """Formulas of the form "variables ~ groups", for descriptive statistics."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,28 @@ class Grouped:
     @property
     def weights(self) -> Array | None:
         return self.design.weights
+
+    def columns(self) -> Iterator[Array]:
+        """One at a time, since a category may have thousands."""
+        for at in range(len(self.variables)):
+            yield self.variables.select([at]).array[:, 0]
+
+    def sums(self) -> Array:
+        """Of each column, weighted, in each group. A category's levels are simply counted."""
+        part, count = self.variables, len(self.labels)
+        sums, others = np.empty((count, len(part))), np.ones(len(part), dtype=bool)
+        for keys, own in part.categories().items():
+            if len(keys) == 1 and all(part.columns[j][0].kind == "level" for j in own):
+                factor = part.variables.per_row(*keys)
+                cells = self.codes * len(factor.levels)
+                cells += factor.codes
+                table = np.bincount(cells, self.weights, count * len(factor.levels))
+                levels = [part.columns[j][0].position for j in own]
+                sums[:, own], others[own] = table.reshape(count, -1)[:, levels], False
+        if others.any():
+            rest = part.select(np.flatnonzero(others)).matrix(intercept=False)
+            sums[:, others] = rest.group_sums(self.weights, self.codes, count)
+        return sums
 
 
 def read_groups(formula: str, table: Table, reserved: Sequence[Any] = ()) -> Model:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from numbers import Real
 from typing import Any
 
@@ -15,7 +16,7 @@ from ...formula.terms import Model
 from ...inference.influence import Influence
 from ...model_frame.subsets import rows_where
 from ...numerics.matrix import Matrix
-from ...numerics.rows import Array
+from ...numerics.rows import Array, means, variances
 from ...report.frames import COUNTS, ERROR, SD, N, ReportFrame
 from .groups import Grouped, by_group
 
@@ -65,10 +66,11 @@ def every_column(table: Table, reserved: Sequence[Any]) -> tuple[str, list[str]]
 def _has_a_mean(column: pd.Series) -> bool:
     if column.dtype.kind in "mM" or not column.count():
         return False
-    return (
-        pd.api.types.is_numeric_dtype(column)
-        or column.astype(str)[column.notna()].nunique() <= MOST_LEVELS
-    )
+    if pd.api.types.is_numeric_dtype(column):
+        return True
+    if not isinstance(column.dtype, pd.CategoricalDtype):  # it may hold lists, which have no hash
+        column = column.dropna().astype(str)
+    return column.nunique() <= MOST_LEVELS
 
 
 def described(
@@ -155,41 +157,44 @@ def _members(grouped: Grouped, table: Table, request: Request) -> Iterator[tuple
 
 
 def _statistics(grouped: Grouped, table: Table, request: Request) -> Results:
-    if list(request.statistics.values()) == ["mean"] and not isinstance(request.subset, Mapping):
+    wanted = list(request.statistics.values())
+    if wanted == ["mean"] and not isinstance(request.subset, Mapping):
         return _means(grouped)
-    results: Results = {}
-    for title, rows in _members(grouped, table, request):
-        values = grouped.variables.array[rows]
-        weights = None if grouped.weights is None else grouped.weights[rows]
-        for name, statistic in request.statistics.items():
-            results[title, name] = _statistic(statistic, values, weights)
-    return results
+    members = dict(_members(grouped, table, request))
+    found = np.empty((len(members), len(wanted), len(grouped.variables)))
+    for at, column in enumerate(grouped.columns()):
+        for own, rows in zip(found, members.values(), strict=True):
+            values = column[rows]
+            weights = None if grouped.weights is None else grouped.weights[rows]
+            own[:, at] = [_statistic(each, values, weights) for each in wanted]
+    return dict(
+        zip(product(members, request.statistics), found.reshape(-1, found.shape[2]), strict=True)
+    )
 
 
 def _means(grouped: Grouped) -> Results:
-    """The usual request, in one pass that never spells out a category's dummies."""
-    codes, count = grouped.codes, len(grouped.labels)
-    sums = grouped.variables.matrix(intercept=False).group_sums(grouped.weights, codes, count)
-    mass = np.bincount(codes, grouped.weights)
-    means = {(label, "Mean"): sums[at] / mass[at] for at, label in enumerate(grouped.labels)}
-    return {("All", "Mean"): sums.sum(axis=0) / mass.sum(), **means}
+    """The usual request, in one pass for each variable."""
+    sums, mass = grouped.sums(), np.bincount(grouped.codes, grouped.weights)
+    each = {(label, "Mean"): sums[at] / mass[at] for at, label in enumerate(grouped.labels)}
+    return {("All", "Mean"): sums.sum(axis=0) / mass.sum(), **each}
 
 
-def _statistic(statistic: Statistic, values: Array, weights: Array | None) -> Array:
-    n, width = values.shape
+def _statistic(statistic: Statistic, values: Array, weights: Array | None) -> float:
+    n = len(values)
     if statistic == "n":
-        return np.full(width, float(n))
+        return n
     if n <= (statistic == "sd"):
-        return np.full(width, np.nan)
-    if statistic in ("mean", "sd"):
-        mean = np.average(values, 0, weights)
-        if statistic == "mean":
-            return mean
-        return np.sqrt(np.average((values - mean) ** 2, 0, weights) * n / (n - 1))
+        return np.nan
+    if statistic == "mean":
+        return float(means(values, weights))
+    if statistic == "sd":
+        return np.sqrt(variances(values, weights) * n / (n - 1))
     share = _SHARES[statistic] if isinstance(statistic, str) else statistic
+    if share in (0, 1):
+        return values.max() if share else values.min()
     if weights is None:
-        return np.quantile(values, share, axis=0)
-    return np.quantile(values, share, axis=0, weights=weights, method="inverted_cdf")
+        return np.quantile(np.sort(values), share)  # selecting is slow where values repeat
+    return np.quantile(values, share, weights=weights, method="inverted_cdf")
 
 
 def _differences(grouped: Grouped, labels: Sequence[str]) -> tuple[Results, list[str]]:
@@ -207,16 +212,16 @@ def _differences(grouped: Grouped, labels: Sequence[str]) -> tuple[Results, list
     if grouped.labels[0] != labels[0] or not others:  # these variables miss a whole group
         return results, []
     by_label = _means(grouped)
-    means = np.array([by_label[label, "Mean"] for label in grouped.labels])
+    centres = np.array([by_label[label, "Mean"] for label in grouped.labels])
     dummies = Matrix.of(np.eye(len(grouped.labels)), grouped.codes)
     contrasts = np.c_[-np.ones(len(others)), np.eye(len(others))]
     warnings = []
-    for at in range(len(grouped.variables)):
-        residual = grouped.variables.array[:, at] - means[grouped.codes, at]
-        influence = Influence.of_regression(dummies, residual, grouped.weights)
+    regression = Influence.of_regression(dummies, np.zeros(len(grouped.codes)), grouped.weights)
+    for at, column in enumerate(grouped.columns()):
+        influence = replace(regression, residual=column - centres[grouped.codes, at])
         uncertainty = grouped.variance.assess(influence).of(contrasts)
         errors = np.sqrt(np.maximum(np.diag(uncertainty.covariance), 0))
         warnings += uncertainty.messages([f"The difference for {label}" for label in others])
-        for label, gap, error in zip(others, contrasts @ means[:, at], errors, strict=True):
+        for label, gap, error in zip(others, contrasts @ centres[:, at], errors, strict=True):
             results[titles[label], "Estimate"][at], results[titles[label], ERROR][at] = gap, error
     return results, warnings
