@@ -86,6 +86,7 @@ def panel(shape):
         "z": z,
         "run": run,
         "above": 1 * (run > 0),
+        "text": pd.Categorical(el.lab.job_ads().ad)[random.integers(600, size=n)],
         "y": y,
         "yes": 1 * (y > 1),
         "count": random.poisson(np.exp(y / 5)),
@@ -227,7 +228,9 @@ CALLS = {
     ),
     "did": did(STUDY, f"{IN_PANELS} clusters", cluster="state"),
     "did, controls": did(f"{STUDY} | x0 + x1 + x2", IN_PANELS),
-    "did, groups": did(f"{STUDY} | x0 + town", f"{IN_PANELS} levels", shape=Shape(levels=300)),
+    "did, groups": did(
+        f"{STUDY} | x0 + town", f"{IN_PANELS} levels", shape=Shape(5000, levels=300)
+    ),
     "did, imputation": did(f"{STUDY} | x0 + x1", IN_PANELS, estimator="imputation"),
     "did, cross-sections": call("did", STUDY, f"{IN_PANELS} clusters", **PEOPLE),
     "did, cross-sections with controls": call("did", f"{STUDY} | x0 + x1", IN_PANELS, **PEOPLE),
@@ -262,6 +265,9 @@ CALLS = {
     "describe, differences": call(
         "describe", f"{X} + h ~ t", "rows levels clusters", difference=True, cluster="state"
     ),
+    "pca": call("pca", f"~ {X}"),
+    "kmeans": call("kmeans", f"~ {X}", k=4),
+    "topics": call("topics", "~ text", shape=SMALL, k=3),
     "density": call("density", "y ~ t"),
     "scatter": call("scatter", "y ~ d0 | g", "rows levels"),
     "diagram": call("diagram", f"y ~ d0 | {X} + g", "rows levels"),
@@ -309,14 +315,17 @@ def in_a_child(prepare):
 def growth(entry):
     """One row of the table. The first call also loads the modules, and is not timed."""
     entry.runner(entry.shape)()()
-    seconds, megabytes = in_a_child(entry.runner(entry.shape))
+    usual = in_a_child(entry.runner(entry.shape))
+    if isinstance(usual[-1], str):
+        return {"Rows": usual[-1]}
+    seconds, megabytes = usual
     row = {"Rows": f"{len(panel(entry.shape)):,}", "ms": f"{1000 * seconds:,.0f}"}
     row["MB"] = f"{megabytes:,.0f}"
     for direction, field in GROWS.items():
         row[f"10x {direction}"] = ""
         if direction in entry.directions:
             larger = replace(entry.shape, **{field: 10 * getattr(entry.shape, field)})
-            found = zip(in_a_child(entry.runner(larger)), (seconds, megabytes), strict=False)
+            found = zip(in_a_child(entry.runner(larger)), usual, strict=False)
             ratios = [new if isinstance(new, str) else f"{new / old:.1f}" for new, old in found]
             row[f"10x {direction}"] = " / ".join(ratios)
     return row
@@ -339,7 +348,7 @@ def sources(folder):
     """Milliseconds on 200,000 rows. The command reads Parquet, and its start-up is left out."""
     import polars as pl
 
-    data = panel(Shape(units=20_000)).drop(columns=["g", "h", "town"])
+    data = panel(Shape(units=20_000)).drop(columns=["g", "h", "town", "text"])
     parquet, csv = folder / "panel.parquet", folder / "panel.csv"
     data.to_parquet(parquet)
     pl.from_pandas(data.round(6)).write_csv(csv)
