@@ -1,17 +1,23 @@
-"""The command `econml-lite FORMULA DATA`, which prints the table that Python would."""
+"""The command `econml-lite FORMULA DATA`, which prints the table that Python would.
+
+`econml-lite --download FOLDER` fetches the data sets for use offline.
+"""
 
 import argparse
 import io
+import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from . import __version__
-from .errors import DataError, FormulaError
+from .errors import DataError, FormulaError, listing
 from .inference.variances.choice import NAMES as VARIANCES
 from .methods.display.table import table
 from .methods.verbs import METHODS, fit
+from .reading import downloads
+from .reading.catalogue import entries
 from .reading.datasets import data_path
 from .report.grid import ENDINGS, check_ending
 
@@ -36,9 +42,24 @@ def _rule_or_numbers(text: str) -> str | float | tuple[float, ...]:
     return numbers[0] if len(numbers) == 1 else tuple(numbers)
 
 
+def _download_parser() -> argparse.ArgumentParser:
+    """Read apart from the rest, since it needs no formula and no data."""
+    parser = argparse.ArgumentParser(
+        prog="econml-lite",
+        add_help=False,
+        allow_abbrev=False,
+        argument_default=argparse.SUPPRESS,
+    )
+    offline = f"save every data set there, for use offline through {downloads.FOLDER_VARIABLE}"
+    parser.add_argument("--download", metavar="FOLDER", type=Path, help=offline)
+    return parser
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="econml-lite",
+        usage="%(prog)s formula data [options]\n       %(prog)s --download FOLDER",
+        parents=[_download_parser()],
         description="Fit a model and print its summary, or fit many and print their table.",
         epilog='Example: econml-lite "wage ~ female | csw0(educ, region)" wages',
         argument_default=argparse.SUPPRESS,
@@ -112,21 +133,63 @@ def _check_not_the_data(path: str, data: str) -> None:
         )
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = _as_keywords(vars(_parser().parse_args(arguments)))
+def _fit_and_print(options: dict[str, Any]) -> None:
     path = options.pop("save", None)
     style = {name: options.pop(name) for name in _FOR_THE_TABLE if name in options}
+    if path:
+        _check_not_the_data(path, options["data"])
+        check_ending(Path(path))
+    result = fit(**options)
+    columns = getattr(result, "by_tau", None) if isinstance(options.get("tau"), list) else None
+    print(table(columns or result, **style) if style else result)
+    if path:
+        table(columns or result, **style).save(path)
+
+
+def _download_all(folder: Path) -> None:
+    """Fetch what the folder lacks, a line for each data set. One failure does not stop the rest."""
+    import pooch
+
+    pooch.get_logger().setLevel(logging.WARNING)  # it would repeat our lines
+    if folder.is_file():
+        raise DataError(f"{folder} is a file. Give --download the name of a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    wanted = {name: entry for name, entry in entries().items() if "package" not in entry}
+    failed = []
+    for number, (name, entry) in enumerate(wanted.items(), start=1):
+        print(f"[{number:2}/{len(wanted)}] {name:16}", end="", flush=True)
+        if path := downloads.find(entry, folder):
+            print(f"{path.name}, already there")
+            continue
+        try:
+            downloads.check_not_in_the_way(entry, folder)
+            path = downloads.download(entry, folder)
+            print(f"{path.name}, {path.stat().st_size / 1000:,.0f} kB")
+        except DataError as error:
+            print(f"FAILED. {error}")
+            failed.append(name)
+    if failed:
+        raise DataError(
+            f"{folder} lacks {len(failed)} of the {len(wanted)} data sets: {listing(failed)}. "
+            "Run the same command again, which fetches only those."
+        )
+    print(
+        f"All {len(wanted)} data sets are in {folder}, and their checksums agree.\n"
+        f"To use them, name that folder in the environment variable {downloads.FOLDER_VARIABLE}."
+    )
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    offline, others = _download_parser().parse_known_args(arguments)
     try:
-        if path:
-            _check_not_the_data(path, options["data"])
-            check_ending(Path(path))
-        result = fit(**options)
-        columns = getattr(result, "by_tau", None) if isinstance(options.get("tau"), list) else None
-        print(table(columns or result, **style) if style else result)
-        if path:
-            table(columns or result, **style).save(path)
+        if "download" not in offline or {"-h", "--help"} & set(others):
+            _fit_and_print(_as_keywords(vars(_parser().parse_args(arguments))))
+        elif others:
+            _parser().error(f"--download takes a folder alone, without {' '.join(others)}")
+        else:
+            _download_all(offline.download.expanduser().absolute())
     except (FormulaError, DataError, OSError, ModuleNotFoundError) as error:
         print(f"econml-lite: {error}", file=sys.stderr)
         return 1

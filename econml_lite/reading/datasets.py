@@ -1,6 +1,5 @@
 """The catalogue of data sets: where each comes from, what it means, and how to load it."""
 
-import hashlib
 import os
 import textwrap
 from collections.abc import Callable
@@ -14,12 +13,10 @@ import numpy as np
 import pandas as pd
 
 from ..errors import DataError, listing, plural, suggestion
+from . import downloads
 from .catalogue import DATA_FOLDER, entries, is_catalogued
 from .files import read_file
 from .labels import VALUE_LABELS, VARIABLE_LABELS
-
-_HOST = "https://raw.githubusercontent.com"
-_FOLDER_VARIABLE = "ECONML_LITE_DATA"
 
 
 def load_data(source: str | os.PathLike[str], sheet: str | None = None) -> pd.DataFrame:
@@ -27,6 +24,7 @@ def load_data(source: str | os.PathLike[str], sheet: str | None = None) -> pd.Da
 
     `wages`, `card` and `mroz` are installed with the package. The others are downloaded on first
     use and kept, unless the environment variable ECONML_LITE_DATA names a folder that holds them.
+    The command `econml-lite --download FOLDER` fills such a folder.
 
     Parameters
     ----------
@@ -149,7 +147,7 @@ def codebook(name: str | os.PathLike[str] | pd.DataFrame) -> Codebook:
         description=entry["description"],
         columns=dict(entry["columns"]),
         credit=entry["credit"],
-        source=entry.get("source") or _address(entry),
+        source=entry.get("source") or downloads.sources(entry)[0].address,
         licence=entry["licence"],
     )
 
@@ -173,10 +171,6 @@ def _is_path(source: str) -> bool:
     return any(mark in source for mark in "./\\") or os.path.isdir(source)
 
 
-def _address(entry: dict[str, Any]) -> str:
-    return f"{_HOST}/{entry['repository']}/{entry['commit']}/{entry['path']}"
-
-
 def _locate(entry: dict[str, Any]) -> Path:
     """The data set's file on this computer, downloaded if need be."""
     if entry.get("package") == "econml_lite":
@@ -186,41 +180,11 @@ def _locate(entry: dict[str, Any]) -> Path:
         if package is None or package.origin is None:
             raise DataError(f"This data set comes with {entry['package']}. Install it with pip.")
         return Path(package.origin).parents[1] / entry["path"]
-    folder = os.environ.get(_FOLDER_VARIABLE)
-    return _from_folder(entry, Path(folder).expanduser()) if folder else _download(entry)
-
-
-def _from_folder(entry: dict[str, Any], folder: Path) -> Path:
-    path = folder / Path(entry["path"]).name
-    if not path.is_file():
-        problem = "is not in"
-    elif hashlib.sha256(path.read_bytes()).hexdigest() != entry["sha256"]:
-        problem = "is not the published file (its checksum differs) in"
-    else:
-        return path
-    raise DataError(
-        f"{path.name} {problem} {folder}, the folder that {_FOLDER_VARIABLE} names. "
-        f"Save {_address(entry)} there unchanged, or unset {_FOLDER_VARIABLE} to download it."
-    )
-
-
-def _download(entry: dict[str, Any]) -> Path:
-    import pooch
-
-    address, name, folder = _address(entry), Path(entry["path"]).name, pooch.os_cache("econml_lite")
-    try:
-        # pooch writes to a temporary file, and moves it into place once the checksum agrees.
-        return Path(pooch.retrieve(address, f"sha256:{entry['sha256']}", name, folder))
-    except (OSError, ValueError) as error:
-        cause = type(error).__name__ if isinstance(error, OSError) else "its checksum differs"
-        raise DataError(
-            f"Could not download {name} ({cause}). Try again, or fetch {address} "
-            f"some other way and put it in {folder} or in a folder that {_FOLDER_VARIABLE} names."
-        ) from error
+    return downloads.locate(entry)
 
 
 def _cps2012(path: Path) -> pd.DataFrame:
-    data = read_file(path)
+    data = read_file(path).astype(float)  # as in the R file, also when read from its text copy
 
     def category(*dummies: str) -> pd.Categorical:
         return pd.Categorical(data[list(dummies)].idxmax(axis=1), categories=dummies)

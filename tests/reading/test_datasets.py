@@ -1,35 +1,19 @@
-import hashlib
 import re
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from support import dataset
 
 from econml_lite.errors import DataError
-from econml_lite.reading import datasets
 from econml_lite.reading.datasets import catalogue, codebook, load_data
 
 ROOT = Path(__file__).parents[2]
-MIRROR = ROOT.parent / "shared" / "data"
 CATALOGUE = catalogue().set_index("name")
 JUICE = b"sales,price\n10,1.5\n20,2.5\n"
-
-
-@pytest.fixture
-def load(monkeypatch):
-    def load_without_network(name):
-        if CATALOGUE.loc[name, "download"] and not MIRROR.is_dir():
-            pytest.skip(f"{name} is a download, and there is no copy in ../shared/data")
-        monkeypatch.setenv("ECONML_LITE_DATA", str(MIRROR))
-        return load_data(name)
-
-    return load_without_network
 
 
 def least_squares(outcome, *regressors):
@@ -46,8 +30,8 @@ def documented_columns(name):
 
 
 @pytest.mark.parametrize("name", CATALOGUE.index)
-def test_each_data_set_is_as_the_catalogue_describes_it(load, name):
-    data = load(name)
+def test_each_data_set_is_as_the_catalogue_describes_it(name):
+    data = dataset(name)
     assert data.shape == tuple(CATALOGUE.loc[name, ["rows", "columns"]])
     assert sorted(data.columns) == sorted(documented_columns(name))
     assert {type(column) for column in data.columns} == {str}
@@ -70,8 +54,8 @@ def test_wages_gives_the_known_gender_gap():
     assert gap == pytest.approx(-4.170435199, abs=1e-9)
 
 
-def test_cps2012_gives_the_lecture_estimate_from_its_added_columns(load):
-    cps = load("cps2012")
+def test_cps2012_gives_the_lecture_estimate_from_its_added_columns():
+    cps = dataset("cps2012")
     dummies = pd.get_dummies(cps[["educ", "region"]], drop_first=True, prefix="", prefix_sep="")
     assert list(dummies) == ["sc", "cg", "mw", "so", "we"]
     assert (dummies == cps[list(dummies)]).all(axis=None)
@@ -79,19 +63,21 @@ def test_cps2012_gives_the_lecture_estimate_from_its_added_columns(load):
     assert round(least_squares(cps["wage"], cps["female"], dummies, *powers), 2) == -1.83
 
 
-def test_the_parts_of_blp_line_up(load):
-    cars = load("blp")
+def test_the_parts_of_blp_line_up():
+    cars = dataset("blp")
     controls = cars[["hpwt", "air", "mpd", "space"]].assign(constant=1.0)
     exogenous = cars.filter(like="sum_").join(controls)
     price = exogenous @ np.linalg.lstsq(exogenous, cars["price"])[0]
     assert least_squares(cars["y"], price, controls) == pytest.approx(-0.135710280351, rel=1e-9)
 
 
-def test_the_other_rules_from_file_to_data_set(load):
-    assert (load("eminent_domain")["x50"] == 1).all()
-    assert load("pension")["inc"].dtype == float
-    assert load("minwage").isna().any().loc[lambda missing: missing].index.tolist() == ["state_mw"]
-    assert load("ajr_table4")["baseco"].count() == 64
+def test_the_other_rules_from_file_to_data_set():
+    assert (dataset("eminent_domain")["x50"] == 1).all()
+    assert dataset("pension")["inc"].dtype == float
+    assert dataset("minwage").isna().any().loc[lambda missing: missing].index.tolist() == [
+        "state_mw"
+    ]
+    assert dataset("ajr_table4")["baseco"].count() == 64
 
 
 def test_installed_data_sets_load_without_slow_imports():
@@ -137,75 +123,3 @@ def test_a_codebook_prints_its_columns_and_credit():
         assert "PacksPerCapita" in shown
         assert "Abadie, Diamond and Hainmueller (2010)" in shown
     assert "GPL (&gt;= 2)" in book._repr_html_()
-
-
-@pytest.fixture
-def site(monkeypatch, tmp_path):
-    """A server on loopback that offers a small stand-in for `oj`, and an empty cache."""
-    site = SimpleNamespace(body=JUICE, requests=[], cache=tmp_path / "cache")
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            site.requests.append(self.path)
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(JUICE)))
-            self.end_headers()
-            self.wfile.write(site.body)
-
-    def stop():
-        server.shutdown()
-        server.server_close()
-
-    server = HTTPServer(("127.0.0.1", 0), Handler)
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    site.stop = stop
-    monkeypatch.setattr(datasets, "_HOST", f"http://127.0.0.1:{server.server_port}")
-    monkeypatch.setattr("pooch.os_cache", lambda project: site.cache)
-    monkeypatch.setitem(datasets.entries()["oj"], "sha256", hashlib.sha256(JUICE).hexdigest())
-    monkeypatch.delenv("ECONML_LITE_DATA", raising=False)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    yield site
-    stop()
-
-
-def test_a_data_set_is_downloaded_once_from_its_pinned_address(site):
-    assert load_data("oj")["sales"].tolist() == load_data("oj")["sales"].tolist() == [10, 20]
-    assert site.requests == [
-        "/TaddyLab/BDS/1191b354a7b6e5dafd16de863eeb84267d693b9e/examples/oj.csv"
-    ]
-
-
-def test_a_damaged_cache_is_downloaded_again(site):
-    load_data("oj")
-    (site.cache / "oj.csv").write_bytes(JUICE.replace(b"10", b"99"))
-    assert load_data("oj")["sales"].tolist() == [10, 20]
-
-
-@pytest.mark.parametrize("body", [JUICE[:15], JUICE.replace(b"10", b"99")], ids=["cut", "altered"])
-def test_a_bad_download_leaves_nothing_behind(site, body):
-    site.body = body
-    with pytest.raises(DataError, match=r"Could not download oj\.csv"):
-        load_data("oj")
-    assert list(site.cache.iterdir()) == []
-
-
-def test_without_a_network_the_error_says_what_to_put_where(site):
-    site.stop()
-    with pytest.raises(DataError) as caught:
-        load_data("oj")
-    assert codebook("oj").source in str(caught.value)
-    assert str(site.cache) in str(caught.value)
-    (site.cache / "oj.csv").write_bytes(JUICE)
-    assert len(load_data("oj")) == 2
-
-
-def test_a_named_folder_is_checked_and_replaces_the_network(site, monkeypatch, tmp_path):
-    monkeypatch.setenv("ECONML_LITE_DATA", str(tmp_path))
-    with pytest.raises(DataError, match=r"oj\.csv is not in"):
-        load_data("oj")
-    (tmp_path / "oj.csv").write_bytes(JUICE[:-4])
-    with pytest.raises(DataError, match="checksum"):
-        load_data("oj")
-    (tmp_path / "oj.csv").write_bytes(JUICE)
-    assert len(load_data("oj")) == 2
-    assert site.requests == []
