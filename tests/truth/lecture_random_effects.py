@@ -2,7 +2,7 @@
 
 from . import cross_sections
 from .cells import Allow, Lecture
-from .options import CLUSTERS
+from .options import CLUSTERS, WEIGHTS
 
 
 def design(name, formula, allow=Allow.ANSWER, options=None, then=lambda data, _: data, **how):
@@ -45,5 +45,5 @@ def exceptions(design, options):
 
 LECTURES = [
     Lecture("random_effects", designs, axes, {"unit": "g"}, exceptions=exceptions)
-    for designs, axes in ((DESIGNS, [[*CLUSTERS[:3], {"vcov": "iid"}]]), (DESIGNS[:2], []))
+    for designs, axes in ((DESIGNS, [[*CLUSTERS[:3], {"vcov": "iid"}], WEIGHTS]), (DESIGNS[:2], []))
 ]

@@ -1,20 +1,22 @@
 """Random effects: least squares, after taking a share of its unit's mean off each row."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ...errors import DataError, FormulaError, dropped_note, listing, verb
 from ...inference.final_stage import Score, Solution, solve
 from ...inference.influence import Influence
-from ...inference.partial_out import Targets, drop_redundant_instruments
+from ...inference.partial_out import Targets, Within, drop_redundant_instruments
 from ...inference.results import Fit, from_design
 from ...inference.variances.base import Variance
 from ...inference.variances.choice import CLUSTERED, design_and_variance
-from ...inference.wald import Test, wald_test
+from ...inference.wald import Test
 from ...model_frame.design import INTERCEPT, Design
+from ...model_frame.linear_predictor import Combination, LinearPredictor
 from ...model_frame.requirements import (
     require_intercept,
     require_treatment,
@@ -22,21 +24,74 @@ from ...model_frame.requirements import (
 )
 from ...numerics.least_squares import LeastSquares
 from ...numerics.matrix import Matrix
-from ...numerics.rows import Array, Groups, side_by_side
-from .components import Decomposition, swamy_arora
+from ...numerics.rows import Array, side_by_side, weighted
+from ..linear.prediction import predictor
+from .components import ByUnit, swamy_arora
+from .hausman import mundlak_test
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RandomEffectsFit(Fit):
-    """`sd_unit` and `sd_error` are the standard deviations of the error's two parts.
+    """Slopes from a panel whose error has a part for the unit, and one for the row.
 
-    `theta` is the share of its mean that the median unit loses: 0 is pooled OLS, 1 fixed effects.
+    Attributes
+    ----------
+    sd_unit, sd_error
+        The standard deviations of those two parts.
+    theta
+        The share of its mean that the median unit loses: 0 is pooled OLS, and 1 fixed effects.
     """
 
     sd_unit: float
     sd_error: float
     theta: float
     _hausman: Test | str  # or why there is none
+    _predictor: LinearPredictor
+    _unit: str
+
+    @property
+    def _model(self) -> Design:
+        assert self._design is not None
+        return self._design
+
+    @property
+    def fitted(self) -> pd.Series:
+        """What the regressors predict, without the unit's effect, with the data's index."""
+        design, rule = self._model, self._predictor
+        parts = {"treatments": design.d, "controls": design.x}
+        fitted = Combination(rule.intercept, rule.slopes, []).at(parts, [])
+        if design.offset is not None:
+            fitted = fitted + design.offset
+        return pd.Series(fitted, design.index.copy(), name="fitted")
+
+    @property
+    def residuals(self) -> pd.Series:
+        """The outcome less `fitted`: the unit's effect, plus the row's own error."""
+        return (self._model.y - self.fitted).rename("residual")
+
+    @property
+    def unit_effects(self) -> pd.Series:
+        """Each unit's effect as best predicted: its mean residual, shrunk if its rows are few."""
+        factor, weights = self._model.extra["unit"], self._model.weights
+        units = factor.groups()
+        means = units.mass(weighted(self.residuals.to_numpy(), weights)) / units.mass(weights)
+        signal = self.sd_unit**2 / (self.sd_unit**2 + self.sd_error**2 / units.sizes)
+        codes = factor.codes[units.examples()]
+        labels = pd.Index(factor.levels, name=self._unit)[codes]
+        return pd.Series(signal * means, labels, name="effect").iloc[np.argsort(codes)]
+
+    @verb
+    def predict(self, new: Any) -> pd.Series:
+        """The mean outcome of rows like these, in a unit of which nothing else is known.
+
+        For a unit in the sample, add its entry in `unit_effects`.
+
+        Parameters
+        ----------
+        new
+            A frame with the regressors' columns. An incomplete row gets NaN.
+        """
+        return self._predictor(new)
 
     def hausman(self) -> Test:
         """Are the units' effects unrelated to the regressors, as random effects assumes?
@@ -56,6 +111,7 @@ def random_effects(
     unit: str,
     vcov: str | Variance = "robust",
     cluster: str | Sequence[str] | None = None,
+    weights: str | None = None,
 ) -> RandomEffectsFit:
     """Estimate slopes in a panel whose units have effects that are unrelated to the regressors.
 
@@ -76,6 +132,8 @@ def random_effects(
         the textbook's. The others are as in `ols`.
     cluster
         A column, or two, within whose groups the errors may be correlated.
+    weights
+        A column of sampling weights, for the units' means and the regression.
 
     References
     ----------
@@ -91,10 +149,17 @@ def random_effects(
     """
     if cluster is None and isinstance(vcov, str) and vcov in CLUSTERED and vcov != "HC1":
         cluster = unit
-    design, variance = design_and_variance(
-        formula, data, vcov=vcov, cluster=cluster, labels={"unit": unit}, absorb=False, offset=True
+    model, variance = design_and_variance(
+        formula,
+        data,
+        vcov=vcov,
+        cluster=cluster,
+        weights=weights,
+        labels={"unit": unit},
+        absorb=False,
+        offset=True,
     )
-    design = design.less_offset()
+    design = _with_bar(model.less_offset())
     if len(design.z):
         raise FormulaError("random_effects takes no instruments. Use el.ols, which does.")
     require_treatment(design)
@@ -102,34 +167,30 @@ def random_effects(
     require_varying_outcome(design)
 
     # Step 1: how much of the error is the unit's, and how much the row's own?
-    regressors = side_by_side(design.d.array, design.x.array)
-    parts = Decomposition.of(side_by_side(design.y, regressors), design.extra["unit"].groups())
-    of_unit, of_row = swamy_arora(parts, unit)
+    units = design.extra["unit"].groups()
+    mass = None if design.weights is None else design.weights / design.weights.mean()
+    outcome = ByUnit.of(Matrix.with_intercept(side_by_side(design.y)), units, mass)
+    x = ByUnit.of(design.d.matrix().joined(design.x.matrix()), units, mass)
+    of_unit, of_row = swamy_arora(outcome, x, mass, unit)
 
     # Step 2: take off the share of each unit's mean that leaves its errors uncorrelated.
-    theta = 1 - np.sqrt(of_row / (of_row + parts.units.sizes * of_unit))
-    remaining = (1 - theta)[parts.units.codes]
-    columns = parts.within + remaining[:, None] * parts.between[parts.units.codes]
-    y, slopes = columns[:, 0] + remaining * parts.centre[0], columns[:, 1:]
+    theta = 1 - np.sqrt(of_row / (of_row + units.sizes * of_unit))
+    y = _unshifted(outcome.less_share(theta))[:, 0]
 
     # Step 3: least squares on what is left. The intercept's column has lost that share too.
     if len(design.model.parts) > 1:
-        solution, names, notes = _partialling_out(design, y, remaining, slopes, variance)
+        solution, names, notes = _partialling_out(design, y, x, theta, variance)
     else:
-        matrix = Matrix(side_by_side(remaining, slopes), shift=np.r_[0, parts.centre[1:]])
-        solution, names, notes = _long_regression(design, y, matrix)
+        solution, names, notes = _long_regression(design, y, x.less_share(theta))
     uncertainty = variance.assess(Influence.of(solution))
     hausman: Test | str
     try:
-        tested = ~_period_dummies(design, parts.units)
-        hausman = _mundlak(
-            y, side_by_side(remaining, slopes), parts.within[:, 1:], tested, variance
-        )
+        hausman = mundlak_test(design, y, x, theta, variance)
     except DataError as reason:
         hausman = str(reason)
 
     facts = {
-        "Units": f"{parts.units.count:,} ({unit})",
+        "Units": f"{units.count:,} ({unit})",
         "Standard errors": str(variance),
         "SD of unit effects": np.sqrt(of_unit),
         "SD of errors": np.sqrt(of_row),
@@ -154,20 +215,38 @@ def random_effects(
         sd_error=float(np.sqrt(of_row)),
         theta=float(np.median(theta)),
         _hausman=hausman,
+        _predictor=predictor(design, Within(design), solution, moved=False),
+        _unit=unit,
         warnings=warnings,
         **uncertainty.fields(),
-        **from_design(design, facts, notes),
+        **from_design(model, facts, notes),
     )
 
 
+def _with_bar(design: Design) -> Design:
+    """The dummies of an fe() are controls, even in a formula that has no bar."""
+    model = design.model
+    if len(model.parts) > 1 or not len(design.x):
+        return design
+    model = replace(model, parts=[*model.parts] * 2)
+    return replace(design, recipe=replace(design.recipe, model=model))
+
+
+def _unshifted(matrix: Matrix) -> Array:
+    """The columns after the intercept, at their own levels."""
+    return matrix.matvec(matrix.reshift(np.eye(matrix.n_columns)[:, 1:]))
+
+
 def _partialling_out(
-    design: Design, y: Array, intercept: Array, slopes: Array, variance: Variance
+    design: Design, y: Array, x: ByUnit, theta: Array, variance: Variance
 ) -> tuple[Solution, list[str], list[str]]:
-    d, x = np.hsplit(slopes, [len(design.d)])
-    controls = LeastSquares(Matrix.of(side_by_side(intercept, x)), side_by_side(y, d))
+    first_control = 1 + len(design.d)
+    d = _unshifted(x.less_share(theta, slice(first_control)))
+    others = x.less_share(theta, np.r_[0, first_control : x.matrix.n_columns])
+    controls = LeastSquares(others, side_by_side(y, d), design.weights)
     left, _ = drop_redundant_instruments(Targets.of(design).holding(controls.residuals).check())
     leverage = controls.leverage() if variance.needs_leverage else None
-    solution = solve(Score(left.y, left.d, None, controls.rank, leverage, controls))
+    solution = solve(Score(left.y, left.d, None, controls.rank, leverage, controls), design.weights)
     dropped = np.delete([INTERCEPT, *design.x.names], controls.kept).tolist()
     return solution, design.d.names, dropped_note("control", dropped)
 
@@ -175,48 +254,9 @@ def _partialling_out(
 def _long_regression(
     design: Design, y: Array, regressors: Matrix
 ) -> tuple[Solution, list[str], list[str]]:
-    solution, names = solve(Score(y, regressors)), [INTERCEPT, *design.d.names]
+    solution, names = solve(Score(y, regressors), design.weights), [INTERCEPT, *design.d.names]
     kept = solution.stage.kept
     if len(kept) == 1:
         raise DataError(f"{listing(design.d.names)} must vary, or no slope is identified.")
     dropped = np.delete(names, kept).tolist()
     return solution, [names[j] for j in kept], dropped_note("column", dropped)
-
-
-def _period_dummies(design: Design, units: Groups) -> Array:
-    """Which regressors code a category that no unit has twice.
-
-    Their units' means differ only through missing rows, which is too little to test.
-    """
-    found = []
-    for part in (design.d, design.x):
-        keys = [c[0].key if len(c) == 1 else None for c in part.columns]
-        periods = {
-            key
-            for key in set(keys)
-            if key is not None
-            and part.layouts[key].levels
-            and units.crossed(Groups.of(part.variables.per_row(key).codes)).count == design.nobs
-        }
-        found += [key in periods for key in keys]
-    return np.array(found)
-
-
-def _mundlak(y: Array, regressors: Array, within: Array, tested: Array, variance: Variance) -> Test:
-    """Hausman's test as a regression: do the deviations from the units' means add anything?"""
-    solution = solve(Score(y, Matrix.of(side_by_side(regressors, within))))
-    added = np.flatnonzero(np.r_[np.zeros(regressors.shape[1], bool), tested][solution.stage.kept])
-    if not len(added):
-        raise DataError(
-            "No regressor varies both within and between units, so fixed and random effects have "
-            "no slope to disagree on."
-        )
-    uncertainty = variance.assess(Influence.of(solution)).take(added)
-    # One missing row is enough to make a trend's mean differ in a single unit.
-    testable = np.flatnonzero(~uncertainty.withheld)
-    if not len(testable):
-        raise DataError(
-            "Every slope rests on one row or cluster, so none has a standard error to be tested "
-            "with. Merge rare categories, or pass vcov='iid'."
-        )
-    return wald_test(solution.coef[added][testable], uncertainty.take(testable))

@@ -87,3 +87,65 @@ def test_a_missing_row_hardly_changes_the_hausman_test(periods):
     data, formula = panel(1, uneven=False), f"y ~ x | c + {periods}"
     whole, short = (el.random_effects(formula, rows, unit="g") for rows in (data, data[1:]))
     assert short.hausman().statistic == pytest.approx(whole.hausman().statistic, rel=0.1)
+
+
+def weighted_panel():
+    data = panel()
+    return data.assign(w=np.random.default_rng(1).uniform(2, 9, len(data))).sample(
+        frac=1, random_state=0
+    )
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("formula", ["y ~ x + c", "y ~ x | c"])
+def test_weights_fitted_values_and_predictions_are_those_of_linearmodels(formula, weights):
+    data = weighted_panel()
+    indexed = data.set_index(["g", "t"])
+    mass = None if weights is None else indexed[weights]
+    theirs = RandomEffects.from_formula("y ~ 1 + x + c", indexed, weights=mass).fit()
+    fit = el.random_effects(formula, data, unit="g", vcov="iid", weights=weights)
+    expected = theirs.fitted_values.iloc[:, 0].loc[indexed.index].to_numpy()
+
+    np.testing.assert_allclose(fit.coef, theirs.params[fit.coef.index.str.strip("()")])
+    np.testing.assert_allclose(fit.se["x"], theirs.std_errors["x"])
+    np.testing.assert_allclose(fit.sd_unit**2, theirs.variance_decomposition["Effects"])
+    np.testing.assert_allclose(fit.fitted, expected)
+    np.testing.assert_allclose(fit.predict(data[["x", "c"]]), expected)
+    pd.testing.assert_series_equal(fit.fitted + fit.residuals, data.y, check_names=False)
+
+
+def test_unit_effects_are_the_best_linear_predictions():
+    data = weighted_panel().assign(g=lambda frame: "unit " + frame.g.astype(str))
+    fit = el.random_effects("y ~ x | c", data, unit="g")
+    members = pd.get_dummies(data.g, dtype=float)
+    errors = fit.sd_unit**2 * members @ members.T + fit.sd_error**2 * np.eye(len(data))
+    expected = fit.sd_unit**2 * members.T @ np.linalg.solve(errors, fit.residuals)
+
+    pd.testing.assert_series_equal(fit.unit_effects, expected, check_names=False)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + fe(t) + offset(c)", "y ~ x | factor(t) + offset(c)"])
+def test_predictions_hold_categories_and_offsets_and_keep_the_datas_rows(formula):
+    data = weighted_panel()
+    data.loc[data.index[:9], "x"] = np.nan
+    fit = el.random_effects(formula, data, unit="g", weights="w")
+    plain = el.random_effects("I(y - c) ~ x + factor(t)", data.dropna(), unit="g", weights="w")
+
+    np.testing.assert_allclose(fit.tidy(), plain.tidy().loc[["x"]], rtol=1e-6)
+    np.testing.assert_allclose(fit.fitted, plain.fitted + data.dropna().c)
+    np.testing.assert_allclose(fit.predict(data), fit.fitted.reindex(data.index))
+
+
+def test_the_weighted_hausman_test_is_mundlaks_weighted_regression():
+    data = panel(uneven=False).assign(w=lambda frame: 1 + frame.g % 4)
+    data["mx"] = data.groupby("g").x.transform("mean")
+    options = {"weights": "w", "vcov": "CR1"}
+    slow = el.ols("y ~ mx | x", data, cluster="g", **options).test("mx = 0")
+    found = el.random_effects("y ~ x", data, unit="g", **options).hausman()
+
+    assert found.statistic == pytest.approx(slow.statistic)
+
+
+def test_a_control_with_many_levels_does_not_drown_the_hausman_test():
+    data = panel(1, uneven=False).assign(job=np.random.default_rng(2).integers(30, size=300))
+    assert "F(1, " in repr(el.random_effects("y ~ x | fe(job)", data, unit="g").hausman())
