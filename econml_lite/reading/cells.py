@@ -7,21 +7,20 @@ from statistics import multimode
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import DataError, listing, suggestion
-from .column_types import MISSING, Cells, Conventions, is_text, typed_columns
+from .column_types import MISSING, OWN_READER, Cells, Conventions, is_text, tidied, typed_columns
 
 FIRST_ROWS = 1000  # from which the layout is judged
-_NUMBER = re.compile(r"[-+−$€£]*[.,]?\d[\d.,\s]*([eE][-+]?\d+)?%?")
+NUMBER = re.compile(r"[-+−$€£]*[.,]?\d[\d.,\s]*([eE][-+]?\d+)?%?")
 _NOTE = re.compile(r"#|```|.*[^\W\d_].*[\s:]")
 _SOURCE = re.compile(r"(?i)(data )?(sources?|notes?|quelle) ?:")
 _CODES_ROW = re.compile(r"(?i)transform:?|factors")  # as in the FRED-MD and FRED-QD databases
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt):?")
-_SUBTOTAL = re.compile(r"(?i)sub-?total")
 _AVERAGE = re.compile(r"(?i)(mean|average):?")
 _NO_VALUE = {*MISSING, "None", "-", "--", "\u2013", "\u2014", "n.a.", "?"}
-_OWN_READER = "or, if it is an observation, read the file with pandas and pass the frame."
 
 
 def choose_sheet(names: Sequence[str], sheet: str | None, noun: str) -> str:
@@ -65,16 +64,14 @@ def table_from_cells(
 ) -> pd.DataFrame:
     """The table, without the blank rows, repeated headers and notes in it.
 
-    `heading` has the rows down to the header. `columns` hold what lies below, as text or numbers,
+    `heading` has the rows down to the header. `columns` hold what lies below, once `tidied`,
     and `lengths` the number of cells that each of those rows had.
     """
     header = [cell.strip() for cell in heading[-1]]
-    columns = [pc.utf8_trim_whitespace(each) if is_text(each) else each for each in columns]
-    flags = [pc.not_equal(each, "") if is_text(each) else each.is_valid() for each in columns]
-    filled = np.array([each.to_numpy() for each in flags], bool)
+    filled = np.array([_is_filled(cells) for cells in columns])
     # R's write.table gives its row names no heading, not even an empty one.
     by_r = conventions.separator != "," or conventions.na_is_missing
-    if by_r and all(header) and (lengths[lengths > 0] == len(header) + 1).all():
+    if by_r and all(header) and ((lengths == 0) | (lengths == len(header) + 1)).all():
         header = ["", *header] if filled[-1].any() else header
     header += [""] * (len(columns) - len(header))
     rows = _rows_of_data(header, columns, filled, lengths)
@@ -85,13 +82,12 @@ def table_from_cells(
         )
     if not len(rows):
         raise DataError(f"it has no data below the column names in row {len(heading)}.")
-    row_numbers = rows + len(heading) + 1
-    is_unbroken = rows[-1] + 1 == len(rows)
+    row_numbers = rows + (len(heading) + 1)
     body: dict[str, Cells] = {}
     for j, name in enumerate(header):
         if not name and not filled[j, rows].any():
             continue
-        cells = columns[j][: len(rows)] if is_unbroken else columns[j].take(rows)
+        cells = _at_rows(columns[j], rows)
         if not name and body:
             at = filled[j, rows].argmax()
             cell = str(cells[at]).removesuffix(".0")
@@ -104,7 +100,7 @@ def table_from_cells(
             raise DataError(f"row {len(heading)} names two columns {name!r}. Rename one.")
         body[name], width = cells, j + 1
     _check_header(list(body), heading)
-    if len(short := np.flatnonzero(lengths[rows] < width)):
+    if len(short := np.flatnonzero((lengths < width)[rows])):
         raise DataError(
             f"row {row_numbers[short[0]]} has {lengths[rows[short[0]]]} of the {width} cells, so "
             "it is unclear which are missing. Write NA for each missing value, or delete the row."
@@ -119,13 +115,29 @@ def table_from_cells(
     return table.drop(columns="") if is_counter else table.rename(columns={"": "rownames"})
 
 
+def _is_filled(cells: Cells) -> np.ndarray:
+    if is_text(cells):
+        return np.asarray(pc.not_equal(cells.dictionary, "")).take(cells.indices)
+    return np.asarray(cells.is_valid()) if cells.null_count else np.ones(len(cells), bool)
+
+
+def _at_rows(cells: Cells, rows: np.ndarray) -> Cells:
+    """The words of the other rows must leave the dictionary too."""
+    if len(rows) == len(cells):
+        return cells
+    if not is_text(cells):
+        return cells.take(rows)
+    return tidied(pa.chunked_array([cells.take(rows).dictionary_decode()]))
+
+
 def _rows_of_data(
     header: list[str], columns: Sequence[Cells], filled: np.ndarray, lengths: np.ndarray
 ) -> np.ndarray:
     is_data = filled.any(axis=0)
-    if all(is_text(column) for column, name in zip(columns, header, strict=True) if name):
-        named = [pc.equal(c, name) for c, name in zip(columns, header, strict=True) if name]
-        is_data &= ~np.all(named, axis=0)
+    named = [(cells, name) for cells, name in zip(columns, header, strict=True) if name]
+    if all(is_text(cells) or name.isdecimal() for cells, name in named):  # else it never recurs
+        same = [pc.equal(cells.cast("string"), name).fill_null(False) for cells, name in named]
+        is_data &= ~np.all(same, axis=0)
     rows, first = np.flatnonzero(is_data), int(filled.any(axis=1).argmax())
     while len(rows) and _count_filled(header) > 1:
         last = rows[-1]
@@ -141,7 +153,7 @@ def _rows_of_data(
 
 
 def _check_header(names: list[str], heading: Sequence[Sequence[str]]) -> None:
-    numeric = [name for name in names if _NUMBER.fullmatch(name)]
+    numeric = [name for name in names if NUMBER.fullmatch(name)]
     years = [name for name in numeric if re.fullmatch(r"(19|20)\d\d", name)]
     below_a_table_row = len(heading) > 1 and _count_filled(heading[-2]) > 1
     if len(numeric) == _count_filled(names) or (numeric and below_a_table_row and len(years) < 2):
@@ -155,12 +167,12 @@ def _refuse_units(body: Mapping[str, Cells], row_number: int) -> None:
     """A first row that has words above the numbers, and no number itself, describes the columns."""
     tops = [[str(cell) for cell in cells[:20].to_pylist()] for cells in body.values()]
     first = [top[0] for top in tops]
-    above_numbers = {top[0] for top in tops if top[1:] and all(map(_NUMBER.fullmatch, top[1:]))}
-    holds_units = above_numbers - _NO_VALUE and not any(map(_NUMBER.fullmatch, first))
+    above_numbers = {top[0] for top in tops if top[1:] and all(map(NUMBER.fullmatch, top[1:]))}
+    holds_units = above_numbers - _NO_VALUE and not any(map(NUMBER.fullmatch, first))
     if holds_units or _CODES_ROW.fullmatch(first[0]):
         raise DataError(
             f"row {row_number} ({listing(first, 4)}) looks like units, codes or a second header. "
-            f"Delete the row {_OWN_READER}"
+            f"Delete the row {OWN_READER}"
         )
 
 
@@ -175,8 +187,6 @@ def _refuse_totals(table: pd.DataFrame, rows: np.ndarray) -> None:
     ends = sorted({0, *range(len(table))[-5:]})
     for name in table.columns[[dtype.kind == "O" for dtype in table.dtypes]]:
         labels = table[name]
-        if subtotals := [label for label in labels.unique() if _SUBTOTAL.match(str(label))]:
-            suspects.append(int((labels == subtotals[0]).argmax()))
         for at in ends:
             # A label that repeats is a category, and one in mid-table may be the oil company.
             label = str(labels[at])
@@ -192,7 +202,7 @@ def _refuse_totals(table: pd.DataFrame, rows: np.ndarray) -> None:
         cells = listing(list(table.iloc[suspects[0]]), 3)
         raise DataError(
             f"row {rows[suspects[0]]} looks like a total or an average ({cells}), not an "
-            f"observation. Delete the row {_OWN_READER}"
+            f"observation. Delete the row {OWN_READER}"
         )
 
 
@@ -200,7 +210,7 @@ def _sum_of_the_rest(column: pd.Series) -> list[int]:
     """The position of a value that, whatever its label, adds up many others."""
     values = column.to_numpy()
     largest = np.fmax.reduce(values)
-    if not 0 < largest < np.inf or abs(values.sum(where=values == values) / largest - 2) > 1e-3:
+    if not 0 < largest < np.inf or abs(column.sum(skipna=column.hasnans) / largest - 2) > 1e-3:
         return []
     others = np.sort(np.abs(values[~np.isnan(values)]))[:-1]
     if (others > 0).sum() < 8 or others[-1] > largest / 2:

@@ -1,8 +1,11 @@
 """Read a column of text cells as numbers, dates, logicals or words, without merging any values."""
 
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -20,11 +23,13 @@ MISSING = [
     *[f".{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"],  # Stata's
 ]
 _UNITS = {"$": 1, "€": 1, "£": 1, "%": 100}  # and what to divide by
-_GROUPING = " '’\u00a0\u202f"
+_GROUPING = " '’\u202f"
 _BESIDE_A_REAL_NA = r"([A-Z]{2}|EMEA|APAC|LATAM|Europe|Asia|Africa)"
-NO_MARK = "\x01"  # as a decimal mark, it leaves every fraction as text
+_SUBTOTAL = "[Ss](?:ub-?[Tt]otal|UB-?TOTAL)"
+OWN_READER = "or, if it is an observation, read the file with pandas and pass the frame."
+_PLAIN = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)} | {0xA0: ord(" ")}
 
-Cells: TypeAlias = pa.ChunkedArray
+Cells: TypeAlias = pa.Array  # of numbers, or a dictionary, so that each distinct text is read once
 
 
 @dataclass(frozen=True)
@@ -34,58 +39,94 @@ class Conventions:
     separator: str | None  # None for a spreadsheet
     text_cells: set[str]  # those in quotes near the top, or stored as text in a spreadsheet
     na_is_missing: bool = False  # NA is never Namibia
-    decimal_mark: str = NO_MARK  # of the columns that are numbers already
+    decimal_mark: str | None = None  # of the columns that are numbers already
 
 
 def is_text(cells: Cells) -> bool:
-    return pa.types.is_string(cells.type)
+    return pa.types.is_dictionary(cells.type)
+
+
+def in_threads(function: Callable[[Any], Any], columns: Iterable[Any]) -> list[Any]:
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return list(pool.map(function, columns))
+
+
+def tidied(cells: pa.ChunkedArray) -> Cells:
+    """A column of plain numbers as such, so that it needs no more checks, and text trimmed."""
+    if pa.types.is_floating(cells.type):
+        return cells
+    if is_text(cells):
+        whole = cells.combine_chunks()
+        return tidied(pa.chunked_array([whole.dictionary])).take(whole.indices)
+    with suppress(pa.ArrowInvalid):
+        _without_missing(cells[:100]).cast(pa.int64())  # most columns fail early
+        lengths = pc.binary_length(cells).to_numpy()
+        is_padded = np.asarray(pc.starts_with(cells, "0")) & (lengths > 1)  # such as 002
+        if not is_padded.any() and lengths.max(initial=0) <= 15:
+            all_digits = pc.all(pc.ascii_is_decimal(cells)).as_py()
+            return (cells if all_digits else _without_missing(cells)).cast(pa.int64())
+    cells.validate(full=True)  # as UTF-8
+    return pc.utf8_trim_whitespace(cells).dictionary_encode().combine_chunks()
 
 
 def typed_columns(
     cells: dict[str, Cells], rows: np.ndarray, conventions: Conventions
 ) -> pd.DataFrame:
     """`rows` are the numbers by which the user knows the rows."""
-    figures = {name: _figures(cells[name]) for name in cells if is_text(cells[name])}
+    texts = {name: _plain_letters(each.dictionary) for name, each in cells.items() if is_text(each)}
+    figures = {name: _figures(words) for name, words in texts.items()}
     readings = {name: _readings(column) for name, (column, _) in figures.items()}
     proven = {mark for found in readings.values() if len(found) == 1 for mark in found}
-    proven |= {conventions.decimal_mark} - {NO_MARK}
-    columns = {name: _whole_if_possible(cells[name]) for name in cells if name not in figures}
-    for name, (column, divisor) in figures.items():
-        found = readings[name]
+    if conventions.decimal_mark:
+        proven.add(conventions.decimal_mark)
+
+    def typed(name: str) -> Any:
+        if name not in texts:
+            return np.require(cells[name], requirements="W")
+        (column, divisor), found = figures[name], readings[name]
+        positions = cells[name].indices.to_numpy()
         # Among decimal points in a comma-separated file, "1,2" is more likely a list of answers.
         is_a_list = list(found) == [","] and "." in proven and conventions.separator == ","
         try:
             numbers = _choose(column, found, proven, conventions) if found else None
             if numbers is None or is_a_list or _merges_codes(column, numbers, conventions):
-                columns[name] = _words(cells[name], conventions)
-            else:
-                columns[name] = numbers if divisor == 1 else numbers / divisor
+                return _words(texts[name], conventions).take(positions)
+            return (numbers if divisor == 1 else numbers / divisor)[positions]
         except Doubt as doubt:
             cell, problem = doubt.args
-            row = rows[pc.index(pc.match_substring(cells[name], cell), True).as_py()]
+            row = rows[np.asarray(pc.match_substring(texts[name], cell))[positions].argmax()]
             raise DataError(f"{cell!r} in column {name!r}, row {row}, {problem}") from None
-    return pd.DataFrame({name: columns[name] for name in cells}, copy=False)
+
+    return pd.DataFrame(dict(zip(cells, in_threads(typed, cells), strict=True)), copy=False)
 
 
-def _all_match(cells: Cells, pattern: str) -> bool:
+def _plain_letters(words: pa.Array) -> pa.Array:
+    """One way to write each accent and space, and the full-width letters of East Asian input."""
+    if pc.all(pc.string_is_ascii(words)).as_py():
+        return words
+    return pa.array([normalize("NFC", word).translate(_PLAIN) for word in words.to_pylist()])
+
+
+def _without_missing(cells: pa.Array) -> pa.Array:
+    return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
+
+
+def _all_match(cells: pa.Array, pattern: str) -> bool:
     parts = cells[:100], cells  # most columns fail early
     matches = (pc.match_substring_regex(part, f"^({pattern})$") for part in parts)
     return all(pc.all(each, min_count=0).as_py() for each in matches)
 
 
-def _figures(cells: Cells) -> tuple[Cells, int]:
+def _figures(cells: pa.Array) -> tuple[pa.Array, int]:
     """Cells without missing-value codes or a unit that all of them carry, and its divisor."""
-    missing = pc.is_in(cells, pa.array(MISSING))
-    first = cells[pc.index(missing, False).as_py()].as_py()
-    if pc.any(missing).as_py():
-        cells = pc.if_else(missing, None, cells)
+    cells = _without_missing(cells)
     for unit, divisor in _UNITS.items():
-        if unit in first and pc.all(pc.match_substring(cells, unit)).as_py():
+        if _all_match(cells, f".*[{unit}].*"):
             return pc.utf8_trim_whitespace(pc.replace_substring(cells, unit, "")), divisor
     return cells, 1
 
 
-def _readings(cells: Cells) -> dict[str, np.ndarray]:
+def _readings(cells: pa.Array) -> dict[str, np.ndarray]:
     """The column's numbers under each decimal mark for which every cell is a number."""
     readings = {}
     for mark, thousands in (".,", ",."):
@@ -97,18 +138,7 @@ def _readings(cells: Cells) -> dict[str, np.ndarray]:
     return readings
 
 
-def _whole_if_possible(numbers: Cells) -> np.ndarray:
-    """Blank rows, now gone, made floats of a column of integers."""
-    if pa.types.is_integer(numbers.type):
-        return np.array(numbers)
-    with suppress(pa.ArrowInvalid):
-        numbers[:100].cast(pa.int64())  # most fractions show early
-        if pc.all(pc.less(pc.abs(numbers), 2**53)).as_py():  # a longer float must stay in doubt
-            numbers = numbers.cast(pa.int64())
-    return np.array(numbers)
-
-
-def _numbers(cells: Cells, mark: str) -> np.ndarray:
+def _numbers(cells: pa.Array, mark: str) -> np.ndarray:
     cells = pc.replace_substring(cells, ",", ".") if mark == "," else cells
     floats = np.array(cells.cast(pa.float64()))
     if not cells.null_count and _all_match(cells, r"-?\d+"):
@@ -118,7 +148,7 @@ def _numbers(cells: Cells, mark: str) -> np.ndarray:
 
 
 def _choose(
-    cells: Cells, readings: dict[str, np.ndarray], proven: set[str], conventions: Conventions
+    cells: pa.Array, readings: dict[str, np.ndarray], proven: set[str], conventions: Conventions
 ) -> np.ndarray:
     """Settle 1,234 and 1.234 by the file's other columns, or refuse."""
     numbers, *other = readings.values()
@@ -144,7 +174,7 @@ def _choose(
     )
 
 
-def _merges_codes(cells: Cells, numbers: np.ndarray, conventions: Conventions) -> bool:
+def _merges_codes(cells: pa.Array, numbers: np.ndarray, conventions: Conventions) -> bool:
     """Whether identifiers that differ, such as "1.1" and "1.10" or 2 and 002, would become one."""
     if numbers.dtype.kind == "f" and (np.abs(numbers) >= 2**53).any():
         return _all_match(cells, r"-?\d+")
@@ -154,13 +184,12 @@ def _merges_codes(cells: Cells, numbers: np.ndarray, conventions: Conventions) -
     return _all_match(distinct, r"\d+") or bool(conventions.text_cells & set(distinct.to_pylist()))
 
 
-def _words(cells: Cells, conventions: Conventions) -> pd.api.extensions.ExtensionArray:
-    """Logicals, dates or text. Each distinct cell is read once."""
-    distinct = cells.unique()
-    labels = distinct.to_pandas()
+def _words(cells: pa.Array, conventions: Conventions) -> pd.api.extensions.ExtensionArray:
+    """Logicals, dates or text."""
+    labels = cells.to_pandas()
     known = labels[~labels.isin(MISSING)]
-    if not pc.all(pc.string_is_ascii(distinct)).as_py():
-        known = known.str.normalize("NFC").str.replace("\u00a0", " ")
+    if len(subtotals := known[known.str.match(_SUBTOTAL)]):
+        raise Doubt(subtotals.iloc[0], f"looks like a total. Delete the row {OWN_READER}")
     doubtful = (labels == "NA").any() and not conventions.na_is_missing
     if doubtful and known.str.fullmatch(_BESIDE_A_REAL_NA).any():
         raise Doubt(
@@ -174,6 +203,4 @@ def _words(cells: Cells, conventions: Conventions) -> pd.api.extensions.Extensio
         known = (known.str.lower() == "true").astype("boolean" if has_missing else bool)
     else:
         known = as_dates(known)
-    if known.equals(labels):
-        return cells.to_pandas().array
-    return known.reindex(labels.index).array.take(pc.index_in(cells, distinct).to_numpy())
+    return known.reindex(labels.index).array

@@ -1,11 +1,13 @@
 """Read a data file into a frame, or say why it cannot be read safely."""
 
+import lzma
 import os
 import tempfile
 import zipfile
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from ..errors import DataError, listing
 from .partitions import Parquet
@@ -14,9 +16,8 @@ from .statistical import read_statistical
 from .text import read_text
 from .workbooks import read_workbook
 
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
-_TEXT = (".csv", ".tsv", ".tab")
-_SPACED_TEXT = (".txt", ".dat")
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+_TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _STATISTICAL = (".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt")
 _R = (".rda", ".rdata", ".rds")
@@ -55,42 +56,42 @@ def read_file(path: str | os.PathLike[str], sheet: str | None = None) -> pd.Data
         ) from error
 
 
-def _unpack(path: Path) -> tuple[str, bytes]:
+def _unpack(path: Path) -> tuple[str, pa.Buffer]:
     """The extension and the bytes of the file, or of the one file compressed inside it."""
-    from xopen import xopen
-
-    suffix = path.suffix.lower()
+    suffix, inner = path.suffix.lower(), Path(path.stem).suffix.lower()
+    if suffix == ".xz":
+        return inner, pa.py_buffer(lzma.decompress(path.read_bytes()))
     if suffix != ".zip":
-        with xopen(path, "rb", threads=0) as file:
-            return Path(path.stem).suffix.lower() if suffix in _COMPRESSED else suffix, file.read()
+        with pa.input_stream(path, _CODECS.get(suffix)) as file:
+            return inner if suffix in _CODECS else suffix, file.read_buffer()
     with zipfile.ZipFile(path) as archive:
         names = [n for n in archive.namelist() if not (n.endswith("/") or "__MACOSX" in n)]
         if len(names) != 1:
             raise DataError(f"it holds {len(names)} files ({listing(names)}). Unzip one of them.")
-        return Path(names[0]).suffix.lower(), archive.read(names[0])
+        return Path(names[0]).suffix.lower(), pa.py_buffer(archive.read(names[0]))
 
 
-def _read(suffix: str, content: bytes, sheet: str | None) -> pd.DataFrame:
+def _read(suffix: str, content: pa.Buffer, sheet: str | None) -> pd.DataFrame:
     if suffix in _WORKBOOKS:
-        return read_workbook(content, sheet)
+        return read_workbook(bytes(content), sheet)
     if suffix in _R:
-        return read_r(content, suffix, sheet)
+        return read_r(bytes(content), suffix, sheet)
     if sheet is not None:
         raise DataError("only a workbook or an .RData file has sheets. Leave out sheet=.")
-    if suffix in _TEXT + _SPACED_TEXT:
-        return read_text(content, separators=",;\t|" if suffix in _TEXT else ",;\t| ")
+    if suffix in _TEXT:
+        return read_text(content)
     if suffix in _STATISTICAL:
-        return read_statistical(content, suffix)
+        return read_statistical(bytes(content), suffix)
     if suffix in _ARROW:
         return _read_arrow(content, suffix)
-    known = ", ".join(_TEXT + _SPACED_TEXT + _WORKBOOKS + _STATISTICAL + _R + _ARROW)
+    known = ", ".join(_TEXT + _WORKBOOKS + _STATISTICAL + _R + _ARROW)
     raise DataError(
         f"the extension {suffix!r} is not one of {known}. Save it in one of those formats, or "
         "read it with pandas and pass the frame."
     )
 
 
-def _read_arrow(content: bytes, suffix: str) -> pd.DataFrame:
+def _read_arrow(content: pa.Buffer, suffix: str) -> pd.DataFrame:
     """Feather, or Parquet from an archive, goes through the one reader of Arrow's files."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "data" + suffix)

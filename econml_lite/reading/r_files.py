@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ..errors import DataError
 from .cells import choose_sheet
+from .encoding import encoding_of
 from .labels import with_labels
-from .text import encoding_of
 
 
 def read_r(content: bytes, suffix: str, sheet: str | None) -> pd.DataFrame:
@@ -23,6 +24,8 @@ def read_r(content: bytes, suffix: str, sheet: str | None) -> pd.DataFrame:
         length, start, step = map(int, state.value)
         return DEFAULT_ALTREP_MAP[b"compact_intseq"](state)[0], start + step * np.arange(length)
 
+    if content.startswith(b"\x28\xb5\x2f\xfd"):  # zstd, the one compression that rdata lacks
+        content = pa.input_stream(pa.py_buffer(content), "zstd").read()
     expanders = {**DEFAULT_ALTREP_MAP, b"compact_intseq": sequence}
     root = parse_data(content, altrep_constructor_dict=expanders, extension=suffix).object
     objects = dict(_pairs(root)) if root.info.type.name == "LIST" else {"data": root}

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..errors import DataError
 from .cells import FIRST_ROWS, choose_sheet, find_header, table_from_cells
-from .column_types import Conventions
+from .column_types import Conventions, tidied
 
 
 def read_workbook(content: bytes, sheet: str | None) -> pd.DataFrame:
@@ -36,7 +36,7 @@ def read_workbook(content: bytes, sheet: str | None) -> pd.DataFrame:
     texts = np.frompyfunc(_text, 1, 1)(cells)
     top = find_header(texts[:FIRST_ROWS].tolist())
     heading, body = texts[: top + 1].tolist(), texts[top + 1 :]
-    columns = [pa.chunked_array([column], pa.string()) for column in body.T]
+    columns = [tidied(pa.chunked_array([column], pa.string())) for column in body.T]
     lengths = np.full(len(body), len(columns))
     return table_from_cells(heading, columns, lengths, Conventions(None, text_cells))
 

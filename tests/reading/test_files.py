@@ -162,7 +162,7 @@ def test_a_name_that_starts_like_a_comment_is_kept(read):
         (CSV.replace(",age", ",wage"), "names two columns 'wage'"),
         ("1,2.5\n3,4.5\n", "row 1 holds numbers where the column names should be"),
         (CSV.replace("wage", ""), "row 2 holds numbers where the column names should be"),
-        ("id,x\n1,5\nSubtotal,5\n2,6\nSubtotal,6\n", "row 3 looks like a total"),
+        ("id,x\n1,5\nSubtotal,5\n2,6\nSubtotal,6\n", "row 3, looks like a total"),
         ("x,y\na,7\nb,1\nAverage,4\n", "row 4 looks like a total or an average"),
         ("x,y\nkg,years\n1,2\n3,4\n", "row 2 .*looks like units"),
         (

@@ -1,0 +1,44 @@
+"""The encoding of a file's text."""
+
+import re
+from typing import Any
+
+from ..errors import DataError
+
+_SAMPLE = 2**18  # bytes
+_READ = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_CODE_PAGES = [f"cp{page}" for page in (*range(1250, 1258), 850, 874, 932, 949)]
+_CODE_PAGES += ["gb18030", "big5", "koi8-r", "iso8859-2", "mac-roman"]
+
+
+def encoding_of(content: Any) -> str:
+    import chardet
+
+    # Plain English letters are the same in all of them, so the sample starts where those end.
+    blocks = (bytes(content[at : at + _SAMPLE]) for at in range(0, len(content), _SAMPLE))
+    start = _SAMPLE * next((at for at, block in enumerate(blocks) if not block.isascii()), 0)
+    sample = bytes(content[start : start + 3 * _SAMPLE])
+    found = chardet.detect(sample, max_bytes=2 * _SAMPLE, include_encodings=_READ)["encoding"]
+    if found is None:
+        raise DataError("it is not text. Correct its extension, or save it as CSV UTF-8.")
+    if found == "Windows-1252":
+        _refuse_other_code_pages(sample)
+    return found.lower()
+
+
+def _refuse_other_code_pages(sample: bytes) -> None:
+    """Almost any bytes pass for Windows-1252. Only the accented words can show otherwise."""
+    import chardet
+
+    lines = [line for line in sample.splitlines() if not line.isascii()][:2000]
+    words = dict.fromkeys(re.findall(rb"[A-Za-z]{0,30}[\x80-\xff][@-\xff]*", b" ".join(lines)))
+    text = b" %b " % b" ".join(word for word in words if len(word) > 1)
+    best, *others = chardet.detect_all(text, ignore_threshold=True, include_encodings=_CODE_PAGES)
+    close = [best, *(each for each in others if each["confidence"] >= 0.75 * best["confidence"])]
+    readings = [text.decode(each["encoding"] or "cp1252", "replace") for each in close]
+    if text.decode("cp1252", "replace") not in readings:
+        raise DataError(
+            f"its encoding is not UTF-8, and looks more like {best['encoding']} "
+            f"({readings[0].strip()[:30]!r}) than Windows-1252. Save it as CSV UTF-8, or read it "
+            "with pandas, giving encoding=, and pass the frame."
+        )
