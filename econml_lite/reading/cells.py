@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from statistics import multimode
 
 import numpy as np
@@ -17,6 +18,7 @@ FIRST_ROWS = 1000  # from which the layout is judged
 NUMBER = re.compile(r"[-+−$€£]*[.,]?\d[\d.,\s]*([eE][-+]?\d+)?%?")
 _NOTE = re.compile(r"#|```|.*[^\W\d_].*[\s:]")
 _SOURCE = re.compile(r"(?i)(data )?(sources?|notes?|quelle) ?:")
+_DASHES = re.compile(r"[-\u2013\u2014=]+")
 _CODES_ROW = re.compile(r"(?i)transform:?|factors")  # as in the FRED-MD and FRED-QD databases
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt):?")
 _AVERAGE = re.compile(r"(?i)(mean|average):?")
@@ -70,7 +72,7 @@ def table_from_cells(
     header = [cell.strip() for cell in heading[-1]]
     filled = np.array([_is_filled(cells) for cells in columns])
     # R's write.table gives its row names no heading, not even an empty one.
-    by_r = conventions.separator != "," or conventions.na_is_missing
+    by_r = conventions.na_is_missing or (conventions.separator != "," and len(header) > 1)
     if by_r and all(header) and ((lengths == 0) | (lengths == len(header) + 1)).all():
         header = ["", *header] if filled[-1].any() else header
     header += [""] * (len(columns) - len(header))
@@ -107,6 +109,9 @@ def table_from_cells(
         )
     _refuse_units(body, row_numbers[0])
     table = typed_columns(body, row_numbers, conventions)
+    if _ends_with_its_sums(table):  # without which a column may be of another type
+        body = {name: _at_rows(cells, np.arange(len(rows) - 1)) for name, cells in body.items()}
+        table = typed_columns(body, row_numbers, conventions)
     _refuse_totals(table, row_numbers)
     if table.columns[0] != "":
         return table
@@ -139,6 +144,11 @@ def _rows_of_data(
         same = [pc.equal(cells.cast("string"), name).fill_null(False) for cells, name in named]
         is_data &= ~np.all(same, axis=0)
     rows, first = np.flatnonzero(is_data), int(filled.any(axis=1).argmax())
+    if len(rows) and len(columns) > 1:
+        top = "".join(
+            str(cells[rows[0]].as_py()) for cells in compress(columns, filled[:, rows[0]])
+        )
+        rows = rows[1:] if _DASHES.fullmatch(top) else rows  # a line under the header
     while len(rows) and _count_filled(header) > 1:
         last = rows[-1]
         start, n_filled = str(columns[first][last]), filled[:, last].sum()
@@ -176,6 +186,20 @@ def _refuse_units(body: Mapping[str, Cells], row_number: int) -> None:
         )
 
 
+def _ends_with_its_sums(table: pd.DataFrame) -> bool:
+    """Whether the last row says that it is the total, and is."""
+    says_so = any(_TOTAL.fullmatch(str(cell)) for cell in table.iloc[-1])
+    return says_so and _sums_those_above(table.select_dtypes("number"))
+
+
+def _sums_those_above(numbers: pd.DataFrame) -> bool:
+    last = numbers.iloc[-1].dropna()
+    above = numbers.iloc[:-1][last.index]
+    if last.empty or not (above.gt(0).sum() > 2).all():  # fewer could add up by chance
+        return False
+    return np.allclose(last, above.sum(), rtol=1e-9, atol=0)
+
+
 def _refuse_totals(table: pd.DataFrame, rows: np.ndarray) -> None:
     """A row of totals would enter a regression as one enormous observation."""
     numeric = {name: column for name, column in table.items() if column.dtype.kind in "if"}
@@ -193,11 +217,8 @@ def _refuse_totals(table: pd.DataFrame, rows: np.ndarray) -> None:
             is_average = _AVERAGE.fullmatch(label) and _holds_means(numbers, at)
             if (_TOTAL.fullmatch(label) or is_average) and (labels == label).sum() == 1:
                 suspects.append(at)
-    last = numbers.iloc[-1].dropna()
-    if len(last) and table.iloc[-1].hasnans:  # no label, so go by the sums
-        above = numbers.iloc[:-1][last.index]
-        if (above.gt(0).sum() > 2).all() and np.allclose(last, above.sum(), rtol=1e-9, atol=0):
-            suspects.append(len(table) - 1)
+    if table.iloc[-1].hasnans and _sums_those_above(numbers):  # it has no label to go by
+        suspects.append(len(table) - 1)
     if suspects:
         cells = listing(list(table.iloc[suspects[0]]), 3)
         raise DataError(

@@ -1,24 +1,29 @@
 """The encoding of a file's text."""
 
 import re
-from typing import Any
+from collections.abc import Iterator
+
+import pyarrow as pa
 
 from ..errors import DataError
 
-_SAMPLE = 2**18  # bytes
+_BLOCK = 2**18  # bytes
 _READ = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _CODE_PAGES = [f"cp{page}" for page in (*range(1250, 1258), 850, 874, 932, 949)]
 _CODE_PAGES += ["gb18030", "big5", "koi8-r", "iso8859-2", "mac-roman"]
 
 
-def encoding_of(content: Any) -> str:
+def blocks(content: bytes | pa.Buffer) -> Iterator[bytes]:
+    return (bytes(content[at : at + _BLOCK]) for at in range(0, len(content), _BLOCK))
+
+
+def encoding_of(content: bytes | pa.Buffer) -> str:
     import chardet
 
     # Plain English letters are the same in all of them, so the sample starts where those end.
-    blocks = (bytes(content[at : at + _SAMPLE]) for at in range(0, len(content), _SAMPLE))
-    start = _SAMPLE * next((at for at, block in enumerate(blocks) if not block.isascii()), 0)
-    sample = bytes(content[start : start + 3 * _SAMPLE])
-    found = chardet.detect(sample, max_bytes=2 * _SAMPLE, include_encodings=_READ)["encoding"]
+    start = _BLOCK * next((at for at, each in enumerate(blocks(content)) if not each.isascii()), 0)
+    sample = bytes(content[start : start + 3 * _BLOCK])
+    found = chardet.detect(sample, max_bytes=2 * _BLOCK, include_encodings=_READ)["encoding"]
     if found is None:
         raise DataError("it is not text. Correct its extension, or save it as CSV UTF-8.")
     if found == "Windows-1252":

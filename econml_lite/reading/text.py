@@ -16,7 +16,7 @@ from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 from ..errors import DataError
 from .cells import FIRST_ROWS, NUMBER, find_header, table_from_cells
 from .column_types import MISSING, Cells, Conventions, in_threads, is_text, tidied
-from .encoding import encoding_of
+from .encoding import blocks, encoding_of
 
 _REMARK = re.compile(r"# |[^\W\d_][\w ]*: ")
 
@@ -35,6 +35,7 @@ def read_text(content: pa.Buffer) -> pd.DataFrame:
     block = np.clip(len(head), 2**20, 2**28)  # which must hold a row, however wide
     rows = ReadOptions(column_names=types, skip_rows_after_names=len(heading), block_size=block)
     cells = ParseOptions(delimiter=separator, ignore_empty_lines=False)
+    cells.newlines_in_values = any(b'"' in each for each in blocks(content))  # which is slower
     values = ConvertOptions(column_types=types, null_values=MISSING, decimal_point=mark or ".")
     values.check_utf8 = False  # until the numbers are out of the way
     columns = []
@@ -46,7 +47,6 @@ def read_text(content: pa.Buffer) -> pd.DataFrame:
         lengths = np.full(len(columns[0]), width, np.int32)
     else:
         evened, lengths = _evened(content, separator, width)
-        cells.newlines_in_values = True
         columns, lengths = _columns(evened, rows, cells, values), lengths[len(heading) :]
     # R quotes all text, the header included, and leaves only a missing value bare.
     by_r = head.startswith('"') and not re.search(b'"NA"', content)

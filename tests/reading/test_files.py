@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import rdata
 from hypothesis import given, settings
@@ -41,6 +42,10 @@ AS_PEOPLE_SAVE_IT = {
     "commas for thousands": CSV.replace("1250.5", '"1,250.50"'),
     "dollars": CSV.replace("1250.5", '"$1,250.50"').replace("-0.25", "-$0.25"),
     "percentages": CSV.replace("1250.5", "125050%").replace("-0.25", "-25 %"),
+    "spaces": CSV.replace(",,", ",.,").replace(",", " "),
+    "spaces before quotes": CSV.replace(",1250.5", ',  "1,250.5"'),
+    "full-width letters": CSV.replace("Bern", "Ｂｅｒｎ").replace("1250.5", "１２５０．５"),
+    "dashes under the header": CSV.replace("age\n", "age\n,-,---\n"),
     "true minus": CSV.replace("-", "−"),
     "Windows lines": CSV.replace("\n", "\r\n"),
     "old Mac lines": CSV.replace("\n", "\r"),
@@ -78,6 +83,11 @@ def test_aligned_columns_are_split_at_spaces(read):
 @pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
 def test_compressed_text(read, suffix, module):
     pd.testing.assert_frame_equal(read(module.compress(CSV.encode()), f"a.CSV.{suffix}"), CLEAN)
+
+
+def test_zstandard(read):
+    packed = pa.compress(CSV.encode(), "zstd", asbytes=True)
+    pd.testing.assert_frame_equal(read(packed, "a.csv.zst"), CLEAN)
 
 
 def test_a_zip_archive_must_hold_one_file(tmp_path):
@@ -172,6 +182,7 @@ def test_a_name_that_starts_like_a_comment_is_kept(read):
         ("x,y\n2020-02-30,1\n2020-01-01,2\n", "'2020-02-30'.*not a possible date"),
         ("x,y\n2020/30/01,1\n2020/05/01,2\n", "'2020/30/01'.*not a possible date"),
         ("x,y\n1/31/59,1\n2/28/59,2\n", "either century"),
+        ("x\n1 250\n2 300\n3 100\n", "row 2 holds numbers"),
         ("x,y\n", "rows of data"),
         ("", "rows of data"),
         (b"PK\x03\x04" + bytes(40), "not text"),
@@ -353,3 +364,60 @@ def test_dates_may_mix_spellings_and_carry_a_zone(read):
     cells = ["2020-01-31", "31/01/2020", "31Jan2020", "2020-01-31T00:00:00+02:00"]
     days = read("day,y\n" + "".join(f"{cell},1\n" for cell in cells))["day"]
     assert days.tolist() == [pd.Timestamp("2020-01-31")] * 4
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1250", "Łódź Kraków Wrocław"),
+        ("cp1251", "Москва Казань Самара"),
+        ("cp1253", "Αθήνα Πάτρα Κρήτη"),
+        ("cp1254", "İstanbul Eskişehir Muğla"),
+        ("gbk", "北京 上海 广东"),
+        ("cp949", "서울 부산 대구"),
+        ("mac_roman", "München Genève España"),
+    ],
+)
+def test_another_code_page_is_refused_and_not_garbled(read, encoding, words):
+    text = "city,y\n" + "".join(f"{word},1\n" for word in words.split())
+    with pytest.raises(DataError, match=r"not UTF-8.*Save it as CSV UTF-8"):
+        read(text.encode(encoding))
+
+
+@pytest.mark.parametrize("word", ["£", "Côte d’Ivoire", "18–24", "São Paulo", "männlich", "España"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
+def test_a_first_accent_far_down_is_read(read, word, encoding):
+    text = "g,y\n" + f"{'a' * 200},1\n" * 3000 + f"{word},2\n"
+    assert read(text.encode(encoding))["g"].iloc[-1] == word
+
+
+def test_a_file_that_changes_its_encoding_is_refused(read):
+    with pytest.raises(DataError, match="throughout"):
+        read(("g,y\n" + f"{'é' * 200},1\n" * 3000).encode() + "é,2\n".encode("cp1252"))
+
+
+def test_a_line_break_in_a_cell_may_fall_between_two_blocks(read):
+    """Arrow cuts the file every 2^20 bytes, at a line end."""
+    above = "y,g\n" + f"1,{'a' * 497}\n" * 2097
+    cell = "b\n2," + "c" * 500
+    assert read(f'{above}3,"{cell}"\n4,d\n')["g"].tolist()[2097:] == [cell, "d"]
+
+
+def test_a_last_row_that_is_the_total_is_left_out(read):
+    text = "id,x,n\n1,0.5,2\n2,1.5,3\n3,2.5,4\n"
+    pd.testing.assert_frame_equal(read(text + "Total,4.5,\n"), read(text))
+    with pytest.raises(DataError, match="row 5 looks like a total"):
+        read(text + "Total,4.5,8\n")
+
+
+def test_a_repeated_header_of_years_is_no_observation(read):
+    assert read("g,1990\na,1\ng,1990\nb,2\n").to_dict("list") == {"g": ["a", "b"], "1990": [1, 2]}
+
+
+@pytest.mark.parametrize("dialect", [",.", ";,", "\t,", "|.", " .", " ,"])
+@pytest.mark.parametrize("title", ["", "Table 1\n", "Wages, by city\nIn francs, 2020\n\n"])
+def test_other_separators_within_cells_do_not_mislead(read, dialect, title):
+    frame = pd.DataFrame({"full name": ["New York", "San Jose"] * 3, "tags": "a;b", "x": 0.5})
+    frame["n"], frame["m"], frame["k"] = range(6), 1, 2
+    text = frame.to_csv(sep=dialect[0], decimal=dialect[1], index=False)
+    pd.testing.assert_frame_equal(read(title + text + "Source: a survey, 2020\n"), frame)
