@@ -141,6 +141,16 @@ def fixed_effects(layout, *sizes):
     return Race(ours, peers, rtol=1e-5, default=with_default_errors(formula, data, cluster="g0"))
 
 
+def large_category(n, levels):
+    """Within twice the time of fe(), which is a ratio of 1/2. Both have default errors."""
+    data = dense(n, 2).assign(g=pd.Categorical(at_random(n, levels)[0]))
+
+    def fit(group):
+        return el.ols(f"y ~ d | x0 + x1 + {group}", data).coef["d"]
+
+    return Race(partial(fit, "g"), {"our fe()": partial(fit, "fe(g)")}, 0.5)
+
+
 def iv_columns(data, p):
     """linearmodels is faster on columns than on a formula."""
     return data.y, data[names(p)].assign(const=1.0), data[["d"]], data[["z1", "z2"]]
@@ -244,6 +254,7 @@ def start_up(command):
 
 
 RACES = {
+    "OLS, a category of 2,000 levels, 200,000 rows": partial(large_category, 200_000, 2000),
     "OLS, headline formula, 3,835 rows": small_survey,
     "OLS, headline formula, 2 million rows": partial(large_survey, 2_000_000, 50),
     "OLS, headline formula, 700,000 rows of text columns": partial(

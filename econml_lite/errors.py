@@ -43,10 +43,10 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
-def dropped_note(noun: str, names: Sequence[str]) -> list[str]:
+def dropped_note(noun: str, names: Sequence[str], count: int | None = None) -> list[str]:
     if not names:
         return []
-    return [f"{plural(len(names), f'redundant {noun}')} dropped: {listing(names)}."]
+    return [f"{plural(count or len(names), f'redundant {noun}')} dropped: {listing(names)}."]
 
 
 def suggestion(word: object, known: Iterable[object]) -> str:

@@ -13,6 +13,7 @@ from ..numerics.grouped_gram import grouped_gram
 from ..numerics.matrix import Matrix, PartitionedMatrix, check_memory
 from ..numerics.partitioned import Partitioned, by_row, summed
 from ..numerics.rows import Array, Groups, side_by_side, take_rows, weighted
+from ..numerics.swept import with_slopes
 from .influence import Influence, Orthonormal
 
 # A fixed effect that crosses the clusters enters as dummies while they stay this cheap.
@@ -140,7 +141,7 @@ def _dummies(
 ) -> Orthonormal | None:
     """The crossing effects' dummies less the nested effects, stored once for each combination."""
     effects, width = [*nested, *crossing], sum(effect.count for effect in crossing)
-    if max(effect.count for effect in effects) * width > MOST_DUMMY_CELLS:
+    if with_slopes(effects) or max(effect.count for effect in effects) * width > MOST_DUMMY_CELLS:
         return None
     cells = _cells(effects, MOST_DUMMY_CELLS // width)
     if cells is None:

@@ -22,10 +22,11 @@ from ..numerics.rows import (
     centred_squares,
     side_by_side,
     sums_of_squares,
-    take_rows,
     weighted,
 )
+from ..numerics.sparse_matrix import SparseMatrix
 from ..numerics.standardised import Standardised
+from ..numerics.swept import with_slopes
 from .cluster_grams import ClusterGrams, regress
 
 
@@ -138,7 +139,11 @@ def absorb_effects(design: Design) -> Within:
         return Within(design)
     effects, clusters = list(design.effects.values()), list(design.clusters.values())
     blocks = [design.y, *design.d.blocks(), *design.z.blocks()]
-    if is_sharing() and len(design.x):  # then other fits may have absorbed some of these already
+    if design.x.sparse and len(effects) == 1 and not with_slopes(effects):
+        absorbed, matrix = absorb.absorb_beside(blocks, design.x.sparse, effects, design.weights)
+        left = matrix if isinstance(matrix, SparseMatrix) else matrix.to_array()
+        x = replace(design.x, absorbed=left)
+    elif is_sharing() and len(design.x):  # then other fits may have absorbed some of these already
         absorbed, x = _absorb_new_blocks(blocks, design.x, effects, design.weights)
     else:
         absorbed = absorb.absorb([*blocks, *design.x.blocks()], effects, design.weights)
@@ -210,7 +215,7 @@ def effects_leverage(design: Design) -> Array | float:
             "HC2 and HC3 are not available with several fixed effects. Use vcov='HC1' or cluster=."
         )
     (groups,) = design.effects.values()
-    return weighted(take_rows(1 / groups.mass(design.weights), groups.codes), design.weights)
+    return groups.leverage(design.weights)
 
 
 def drop_redundant_instruments(left: Targets) -> tuple[Targets, list[str]]:

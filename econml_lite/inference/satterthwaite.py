@@ -54,11 +54,28 @@ class QuadraticForm:
         # The last term keeps it positive for an estimate that no residual says anything about.
         return self._blocks().sum(axis=0) + self.light + UNSEEN * self.target
 
+    def _own_blocks(self) -> Array:
+        """The diagonals of `_blocks`, which are all that an estimate needs when taken alone."""
+        return np.einsum("gii->gi", self.own) + self.signs @ self.reach**2
+
+    def _own_mean(self, blocks: Array) -> Array:
+        return blocks.sum(axis=0) + np.diag(self.light) + UNSEEN * np.diag(self.target)
+
+    def own_df(self) -> Array:
+        """`df` for each estimate, taken alone."""
+        blocks = self._own_blocks()
+        mean = np.maximum(self._own_mean(blocks), 1e-300)
+        spread = ((blocks / mean) ** 2).sum(axis=0)
+        spread += (np.diag(self.light) / mean) ** 2 / max(self.n_light, 1)
+        for j, reach in enumerate(self.reach.transpose(2, 0, 1)):
+            spread[j] += _between_clusters((reach / np.sqrt(mean[j]))[:, :, None], self.signs) / 2
+        return np.clip(1 / np.maximum(spread, 1e-300), 1, len(self.own) + self.n_light)
+
     def own_scale(self) -> Array:
         """The factor that gives each standard error, taken alone, the right mean square."""
         if not self.rescale:
             return np.ones(len(self.value))
-        return np.sqrt(np.diag(self.target) / np.diag(self.mean()))
+        return np.sqrt(np.diag(self.target) / self._own_mean(self._own_blocks()))
 
     def scaling(self) -> Array:
         """T such that T V T' has the right mean, whatever the estimates' units."""
@@ -75,27 +92,29 @@ class QuadraticForm:
 
     def df(self) -> float:
         k, unit = len(self.value), self.of(_whitener(self.mean()))
-        spread = _spread(unit._blocks()) + unit._spread_between_clusters()
+        spread = _spread(unit._blocks()) + _between_clusters(unit.reach, self.signs)
         spread += _spread(unit.light[None]) / max(self.n_light, 1)
         return float(np.clip(k * (k + 1) / max(spread, 1e-300), 1, len(self.own) + self.n_light))
 
-    def _spread_between_clusters(self) -> float:
-        reach, signs = self.reach, self.signs
-        count, width, k = reach.shape
-        if count <= max(width, PAIRWISE_CLUSTERS):
-            flat = reach.mT.reshape(count * k, width)
-            pairs = (flat * signs @ flat.T).reshape(count, k, count, k).swapaxes(1, 2)
-            return _spread(pairs[~np.eye(count, dtype=bool)])
-        flat = reach.reshape(count, width * k)
-        products = (flat.T @ flat).reshape(width, k, width, k)
-        signed = products * np.outer(signs, signs)[:, None, :, None]
-        every_pair = (signed * (products + products.swapaxes(1, 3))).sum()
-        return max(every_pair - _spread(self._blocks() - self.own), 0)
+
+def _between_clusters(reach: Array, signs: Array) -> float:
+    """`_spread` of the m_g'm_h of different clusters."""
+    count, width, k = reach.shape
+    if count <= max(width, PAIRWISE_CLUSTERS):
+        flat = reach.mT.reshape(count * k, width)
+        pairs = (flat * signs @ flat.T).reshape(count, k, count, k).swapaxes(1, 2)
+        pairs[np.arange(count), np.arange(count)] = 0
+        return _spread(pairs)
+    flat = reach.reshape(count, width * k)
+    products = (flat.T @ flat).reshape(width, k, width, k)
+    signed = products * np.outer(signs, signs)[:, None, :, None]
+    every_pair = (signed * (products + products.swapaxes(1, 3))).sum()
+    return max(every_pair - _spread(reach.mT @ (signs[:, None] * reach)), 0)
 
 
 def _spread(blocks: Array) -> float:
     """What these m_g'm_h add to the total variance of V's entries."""
-    return (np.einsum("gii->g", blocks) ** 2).sum() + np.einsum("gij,gji->", blocks, blocks)
+    return (np.einsum("...ii->...", blocks) ** 2).sum() + (blocks * blocks.mT).sum()
 
 
 def _whitener(covariance: Array) -> Array:

@@ -95,9 +95,7 @@ class Uncertainty:
     @classmethod
     def of_form(cls, form: QuadraticForm, df: float) -> "Uncertainty":
         """Each estimate gets its own scale and degrees of freedom."""
-        alone = [form.of(row[None]) for row in np.eye(len(form.value))]
-        scale = form.own_scale()
-        own_df = np.minimum([each.df() for each in alone], df)
+        scale, own_df = form.own_scale(), np.minimum(form.own_df(), df)
         return cls(form.value * np.outer(scale, scale), df, own_df, form)
 
     def joint_test(self) -> tuple[Array, float, float]:

@@ -11,6 +11,7 @@ from scipy import linalg, special
 from ..numerics.absorb import parameters
 from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, crossprod, sums_of_squares, weighted
+from ..numerics.swept import declared
 from ..report.numbers import cell
 from .final_stage import Score, solve
 from .influence import Influence
@@ -200,7 +201,7 @@ def hansen_j(score: Score, weights: Array | None, variance: Variance) -> Test | 
     else:
         spread = variance.of_sums(Matrix.of(z), weighted(errors, weights))
     if not variance.clusters:  # demeaning shrinks the residuals, which would inflate the test
-        spread = spread / (1 - parameters(score.effects) / n)
+        spread = spread / (1 - parameters(declared(score.effects)) / n)
     size = np.sqrt(np.maximum(np.diag(spread), 1e-300))
     spectrum, vectors = np.linalg.eigh(spread / np.outer(size, size))
     if spectrum[0] < 1e-12:

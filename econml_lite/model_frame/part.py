@@ -9,7 +9,9 @@ import numpy as np
 from ..formula.values import Basis, Factor
 from ..numerics.matrix import Matrix, check_memory
 from ..numerics.rows import Array, side_by_side, typical_row
+from ..numerics.sparse_matrix import SparseMatrix
 from .coding import Column, Layout, Products, column_name
+from .dummy_sets import sparse_matrix
 from .sample import Variables
 from .sharing import once
 
@@ -19,7 +21,7 @@ class Part:
     columns: Sequence[Column]
     variables: Variables
     layouts: Mapping[str, Layout]
-    absorbed: Array | None = None  # the columns, once fixed effects have been removed
+    absorbed: Array | SparseMatrix | None = None  # the columns, less any fixed effects
     unpenalised: frozenset[Column] = frozenset()
 
     def __len__(self) -> int:
@@ -38,8 +40,14 @@ class Part:
         return once((Matrix, self, intercept, shift), lambda: self._matrix(intercept, shift))
 
     def _matrix(self, intercept: bool, shift: Array | None) -> Matrix:
+        if shift is None and self.sparse:
+            return self.sparse.after_intercept() if intercept else self.sparse
         if self.absorbed is not None:
-            return Matrix.with_intercept(self.absorbed) if intercept else Matrix.of(self.absorbed)
+            return Matrix.with_intercept(self.array) if intercept else Matrix.of(self.array)
+        return self.dense_matrix(intercept, shift)
+
+    def dense_matrix(self, intercept: bool, shift: Array | None = None) -> Matrix:
+        """Straight from the variables."""
         check_memory(min(self.variables.n_stored, len(self)), len(self), "This model")
         columns = [(), *self.columns] if intercept else list(self.columns)
         rows = Products(columns, self.variables, self.layouts)
@@ -51,9 +59,16 @@ class Part:
     @cached_property
     def array(self) -> Array:
         """Rows by columns, without an intercept."""
-        if self.absorbed is not None:
-            return self.absorbed
-        return self.matrix(intercept=False).to_array()
+        if self.absorbed is None or isinstance(self.absorbed, SparseMatrix):
+            return self.matrix(intercept=False).to_array()
+        return self.absorbed
+
+    @cached_property
+    def sparse(self) -> SparseMatrix | None:
+        """The columns without an intercept, if most of their entries are known to be zero."""
+        if self.absorbed is None:
+            return sparse_matrix(self.columns, self.variables, self.layouts)
+        return self.absorbed if isinstance(self.absorbed, SparseMatrix) else None
 
     def blocks(self) -> list[Array]:
         """Arrays that make `array` when put side by side. Plain variables are not copied."""
@@ -67,7 +82,12 @@ class Part:
         return replace(self, variables=self.variables.take(rows))
 
     def select(self, positions: Sequence[int] | Array) -> "Part":
-        absorbed = None if self.absorbed is None else self.absorbed[:, positions]
+        absorbed: Array | SparseMatrix | None = None
+        if isinstance(self.absorbed, SparseMatrix):
+            fewer = self.absorbed.select(np.asarray(positions, dtype=np.intp))
+            absorbed = fewer if isinstance(fewer, SparseMatrix) else fewer.to_array()
+        elif self.absorbed is not None:
+            absorbed = self.absorbed[:, positions]
         return replace(self, columns=[self.columns[j] for j in positions], absorbed=absorbed)
 
     def categories(self) -> dict[frozenset[str], list[int]]:

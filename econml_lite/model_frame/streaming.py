@@ -132,12 +132,16 @@ class PartitionedPart(Part):
     def matrix(self, intercept: bool = True, shift: Array | None = None) -> Matrix:
         if self.absorbed is not None:
             return super().matrix(intercept)
-        shift = super().matrix(intercept).shift  # one shift for all partitions, so that sums add up
-        return PartitionedMatrix(by_row(Part.matrix)(self.parts, intercept, shift))
+        shift = self.dense_matrix(intercept).shift  # one for all partitions, so that sums add up
+        return PartitionedMatrix(by_row(Part.dense_matrix)(self.parts, intercept, shift))
+
+    @property
+    def sparse(self) -> None:  # type: ignore[override]
+        return None
 
     def blocks(self) -> list[Array]:
         return [self.array] if len(self) else []
 
     def select(self, positions: Sequence[int] | Array) -> "Part":
-        absorbed = None if self.absorbed is None else self.absorbed[:, positions]
+        absorbed = None if self.absorbed is None else self.array[:, positions]
         return PartitionedPart.of(by_row(Part.select)(self.parts, positions), absorbed)

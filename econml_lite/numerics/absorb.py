@@ -12,7 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from ..errors import DataError
-from .least_squares import negligible
+from .least_squares import SHARE_OF_LEVEL, negligible
+from .matrix import Matrix, check_memory
 from .partitioned import NEEDS_MEMORY, Partitioned, by_row, example_rows, summed
 from .rows import (
     THREADED_ROWS,
@@ -29,6 +30,8 @@ from .rows import (
     typical_row,
     weighted,
 )
+from .sparse_matrix import SparseMatrix, dummies, scale_rows
+from .swept import declared, with_slopes
 from .threads import in_shares, in_threads
 
 TOLERANCE = 1e-11  # as a share of a column's spread
@@ -37,6 +40,7 @@ MAX_SHORT_SIDE = 600
 MAX_DENSE_CELLS = 2**26
 SINGULAR = 1e-11  # an eigenvalue or pivot of the scaled Gram matrix, below which it counts as zero
 UNEVEN = 1e8  # a ratio of weights, beyond which conjugate gradients overlook the lightest rows
+MOST_FILL = 10  # times as many entries as a sparse matrix had, once it is absorbed
 PASSES = 60  # over the rows, after which conjugate gradients have cost what `within` would
 
 
@@ -59,11 +63,51 @@ def absorb(
     squares, *by_group = _centred_sums(columns, centre, codes, counts, weights)
     levels = _effects(columns, centre, effects, by_group, weights, np.sqrt(squares))
     left = _less_effects(columns, centre, codes, levels)
+    if swept := with_slopes(effects):  # which are the only effect
+        left = swept.less_slopes(left, weights)
     floor = negligible(np.sqrt(squares), np.abs(centre) * np.sqrt(mass))
     survives = np.sqrt(sums_of_squares(left, weights)) > 10 * floor
     if not survives.all():  # an absorbed column must not live on as rounding error
         left = left * survives
     return Absorbed(left, [levels[0] + centre, *levels[1:]], squares, floor)
+
+
+def absorb_beside(
+    blocks: Sequence[Array], matrix: Matrix, effects: Sequence[Groups], weights: Array | None
+) -> tuple[Absorbed, Matrix]:
+    """`absorb` of the blocks and then the matrix, whose columns come back apart from `left`.
+
+    Sparse columns stay sparse if each lies within a few groups of the only effect.
+    """
+    k = sum(1 if block.ndim == 1 else block.shape[1] for block in blocks)
+    if not isinstance(matrix, SparseMatrix) or not (found := _demeaned(matrix, effects, weights)):
+        left, levels, squares, floor = absorb([*blocks, matrix.to_array()], effects, weights)
+        return Absorbed(left[:, :k], levels, squares[:k], floor[:k]), Matrix.of(left[:, k:])
+    (thin, means), is_sparse = found, np.r_[np.zeros(k, dtype=bool), matrix.is_sparse]
+    left, (of_dense,), squares, floor = absorb([*blocks, matrix.dense], effects, weights)
+    every = np.empty((len(means), len(is_sparse)))
+    every[:, ~is_sparse], every[:, is_sparse] = of_dense, means
+    absorbed = Absorbed(left[:, :k], [every], squares[:k], floor[:k])
+    return absorbed, SparseMatrix(left[:, k:], thin, matrix.is_sparse)
+
+
+def _demeaned(
+    matrix: SparseMatrix, effects: Sequence[Groups], weights: Array | None
+) -> tuple[sparse.csr_array, Array] | None:
+    """The sparse columns less their group means, and those means, unless that would fill them."""
+    if len(effects) > 1:
+        return None
+    (groups,) = effects
+    members = dummies(groups.codes, groups.count)
+    totals = scale_rows(members, weights).T @ matrix.thin
+    means = scale_rows(totals.tocsr(), 1 / groups.mass(weights))
+    if groups.sizes @ np.diff(means.indptr) > MOST_FILL * matrix.thin.nnz:
+        return None
+    check_memory(groups.count, matrix.n_columns, "Absorbing these effects")
+    left, mass = matrix.thin - members @ means, weighted(np.ones(matrix.n_rows), weights)
+    before, after = (np.sqrt(mass @ each.power(2)) for each in (matrix.thin, left))
+    left.data *= (after > 10 * SHARE_OF_LEVEL * before)[left.indices]  # as in `absorb`
+    return left, means.toarray()
 
 
 def absorbed_gram(
@@ -355,9 +399,12 @@ def parameters(effects: Sequence[Groups], clusters: Sequence[Groups] = ()) -> in
     """The degrees of freedom that the effects use, as in fixest: none if nested in a cluster."""
     if not effects:
         return 0
-    counted = (
+    nested = (
         groups
-        for groups in effects
-        if not any(groups is cluster or groups.nested_in(cluster) for cluster in clusters)
+        for groups in declared(effects)
+        if any(groups is cluster or groups.nested_in(cluster) for cluster in clusters)
     )
-    return 1 + sum(groups.count - 1 for groups in counted)
+    total = 1 + sum(groups.count - 1 for groups in effects)
+    if swept := with_slopes(effects):
+        total += swept.n_slopes
+    return total - sum(groups.count - 1 for groups in nested)

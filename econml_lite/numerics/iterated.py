@@ -13,12 +13,13 @@ import numpy as np
 from scipy.linalg import cho_solve
 
 from ..errors import DataError
-from .absorb import absorb, absorbed_gram
+from .absorb import absorb_beside, absorbed_gram
 from .families import TINY, Family
 from .least_squares import LeastSquares, independent_by_cholesky
 from .matrix import Matrix, PartitionedMatrix
 from .partitioned import by_row, summed
 from .rows import Array, Groups, group_sums, in_blocks, means, side_by_side, sums, weighted
+from .sparse_matrix import SparseMatrix
 
 MAX_STEPS = 200
 MAX_HALVINGS = 50
@@ -62,9 +63,8 @@ class Regressors:
         """
         if not self.effects:
             return LeastSquares(self.matrix, targets, weights), []
-        k = targets.shape[1]
-        left, levels, _, _ = absorb([targets, self.matrix.to_array()], self.effects, weights)
-        return LeastSquares(Matrix.of(left[:, k:]), left[:, :k], weights), levels
+        absorbed, matrix = absorb_beside([targets], self.matrix, self.effects, weights)
+        return LeastSquares(matrix, absorbed.left, weights), absorbed.levels
 
     def regress(self, target: Array, weights: Array | None) -> Point:
         fit, levels = self.within(side_by_side(target), weights)
@@ -73,7 +73,7 @@ class Regressors:
 
     def step(self, target: Array, weights: Array | None) -> Point:
         """`regress`, to the fewer digits that Newton's method needs, since it corrects itself."""
-        if not self.effects:
+        if not self.effects or isinstance(self.matrix, SparseMatrix):
             return self.regress(target, weights)
         blocks = [target, self.matrix.to_array()]
         gram, before, levels = absorbed_gram(blocks, self.effects, weights)

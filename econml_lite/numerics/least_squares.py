@@ -7,6 +7,7 @@ import numpy as np
 from . import lapack
 from .matrix import Matrix, upper_triangle
 from .rows import Array, weighted
+from .sparse_matrix import SparseMatrix
 
 # A column is redundant when the columns before it leave less than this share of its spread, or no
 # more than the rounding error in its level. NIST's Filip, which has full rank, leaves 5e-8.
@@ -14,6 +15,7 @@ SHARE_OF_SPREAD = 1e-9
 SHARE_OF_LEVEL = 1e-13
 GRAM_PIVOT = 1e-10  # a Gram matrix cannot tell a smaller squared share from zero
 GRAM_CONDITION = 1e4  # past this, the normal equations keep fewer than eight digits
+SPARSE_CONDITION = 1e5  # a sparse matrix would lose most by QR, and refines its solution instead
 SMALL_CELLS = 2000  # here QR's extra digits cost nothing
 
 
@@ -44,10 +46,11 @@ class LeastSquares:
             self.by_gram = self._factor_gram(gram)
         if self.by_gram:
             self.coef = self._solve(cross)
-            return
-        self._factor_rows()
-        self.coef = np.zeros((matrix.n_columns, targets.shape[1]))
-        for _ in range(3):  # solve, then twice regress the residual to win back lost digits
+            rounds = 1 if isinstance(matrix, SparseMatrix) else 0
+        else:
+            self._factor_rows()
+            self.coef, rounds = np.zeros((matrix.n_columns, targets.shape[1])), 3
+        for _ in range(rounds):  # regressing the residual again wins back lost digits
             residuals = matrix.residuals(targets, self.coef)
             self.coef += self._solve(matrix.crossprod(weighted(residuals, weights)))
 
@@ -86,7 +89,7 @@ class LeastSquares:
         floor = self._floor(spread)
         scale = np.where(spread > floor, spread, np.inf)
         kept, root = independent_by_cholesky(gram / scale / scale[:, None])
-        if len(kept) and lapack.dtrcon(root)[0] * GRAM_CONDITION < 1:
+        if len(kept) and not self._is_well_conditioned(root):
             return False
         self._keep(kept, root, scale)
         if (spread[kept] * np.diag(root) <= floor[kept]).any():
@@ -99,6 +102,16 @@ class LeastSquares:
         leftovers[doubtful, np.arange(len(doubtful))] = 1
         left = self.matrix.times(leftovers).column_squares(self.weights)
         return bool((np.sqrt(left) <= floor[doubtful]).all())
+
+    def _is_well_conditioned(self, root: Array) -> bool:
+        if not isinstance(self.matrix, SparseMatrix):
+            return lapack.dtrcon(root)[0] * GRAM_CONDITION >= 1
+        # LAPACK's estimate grows with the number of dummies. The smallest singular value does not.
+        direction, growth = np.random.default_rng(0).normal(size=len(root)), 0.0
+        for _ in range(4):
+            direction = lapack.dpotrs(root, direction / np.linalg.norm(direction))[0]
+            growth = float(np.linalg.norm(direction))
+        return growth <= SPARSE_CONDITION**2
 
     def _factor_rows(self) -> None:
         triangle = self.matrix.triangle(self.weights)

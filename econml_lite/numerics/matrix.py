@@ -148,7 +148,7 @@ class Matrix:
 
     def residuals(self, targets: Array, coef: Array) -> Array:
         """Y - Xb."""
-        return self._less(targets, Matrix(self.rows).matvec(coef))
+        return self._less(targets, self._stored().matvec(coef))
 
     def residuals_and_squares(self, targets: Array, coef: Array, transform: Array) -> list[Array]:
         """`residuals` and `row_squares`, for which the rows are then built only once."""
@@ -168,7 +168,7 @@ class Matrix:
 
     def matvec_by(self, codes: Array, coef: Array) -> Array:
         """Xb, where row i uses the coefficients in column `codes[i]`."""
-        fitted = Matrix(self.rows).matvec(coef)
+        fitted = self._stored().matvec(coef)
         return fitted[np.arange(self.n_rows) if self.index is None else self.index, codes]
 
     def times(self, transform: Array) -> "Matrix":
@@ -278,6 +278,9 @@ class Matrix:
         coef = coef.copy()
         coef[0] += self.shift @ coef
         return coef
+
+    def _stored(self) -> "Matrix":
+        return self if self.index is None else Matrix(self.rows)
 
     def _slices(self, least: int = 0) -> list[slice]:
         size = max(BLOCK_CELLS // max(self.n_columns, 8), BLOCK_ROWS, least)

@@ -175,6 +175,10 @@ class Groups:
     def mass(self, weights: Array | None) -> Array:
         return self.sizes if weights is None else group_sums(weights, self.codes, self.count)
 
+    def leverage(self, weights: Array | None) -> Array:
+        """Each row's, in the regression on the groups' dummies."""
+        return weighted(take_rows(1 / self.mass(weights), self.codes), weights)
+
     def take(self, rows: Array) -> "Groups":
         """The groups that occur in these rows."""
         return Groups.of(self.codes[rows])

@@ -8,12 +8,15 @@ import numpy as np
 from .least_squares import SHARE_OF_LEVEL
 from .matrix import Matrix
 from .rows import Array, centred_squares, means, sums_of_squares, weighted
+from .sparse_matrix import SparseMatrix
 
 WIDE_COLUMNS = 600
 
 
 def is_wide(matrix: Matrix) -> bool:
     """Whether working on the columns is cheaper than forming their whole Gram matrix."""
+    if isinstance(matrix, SparseMatrix):
+        return matrix.n_columns > matrix.n_rows
     return matrix.n_columns > max(WIDE_COLUMNS, matrix.n_rows // 4)
 
 

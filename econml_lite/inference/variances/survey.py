@@ -10,6 +10,7 @@ from ...formula.values import spell
 from ...model_frame.build import build_design
 from ...model_frame.design import Design
 from ...numerics.rows import Array, Groups, group_sums
+from ...numerics.swept import declared
 from ..influence import Influence
 from .base import NO_GROUPS, Variance
 
@@ -65,7 +66,8 @@ class Survey(Variance):
 
     def scores(self, influence: Influence) -> Array:
         """Small groups' fixed effects shrink the residuals, unless they lie within the units."""
-        fitted = sum(e.count - 1 for e in influence.effects if not e.nested_in(self._units))
+        effects = declared(influence.effects)
+        fitted = sum(e.count - 1 for e in effects if not e.nested_in(self._units))
         return influence.scores * np.sqrt(influence.n_rows / max(influence.n_rows - fitted, 1))
 
     def df(self, influence: Influence) -> float:

@@ -32,9 +32,11 @@ def column_names(design: Design) -> list[str]:
 
 
 def regressors_of(design: Design) -> Regressors:
-    if design.effects:
+    if effects := list(design.effects.values()):
+        if design.x.sparse:
+            return Regressors(design.x.sparse.joined(design.d.matrix(False)), effects)
         blocks = [*design.x.blocks(), *design.d.blocks()]
-        return Regressors(Matrix.of(side_by_side(*blocks)), list(design.effects.values()))
+        return Regressors(Matrix.of(side_by_side(*blocks)), effects)
     matrix = design.d.matrix(design.intercept)
     if len(design.x):
         matrix = design.x.matrix(design.intercept).joined(matrix)
@@ -133,7 +135,7 @@ class Estimate:
         leverage = None
         if needs_leverage and effects:
             (groups,) = effects
-            leverage = self.weights * take_rows(1 / groups.mass(self.weights), groups.codes)
+            leverage = groups.leverage(self.weights)
         return Influence(
             Orthonormal.of(regression),
             regression.matrix.unshift(regression.inverse_root)[columns].T,

@@ -16,6 +16,7 @@ from ...inference.variances.information import InverseInformation
 from ...learning.plugin_lasso import PluginPenalty
 from ...model_frame.design import Design, check_clusters
 from ...model_frame.requirements import require_intercept, require_treatment
+from ...model_frame.small_categories import with_whole_categories
 from ...numerics.absorb import parameters
 from ...numerics.families import LOGIT, POISSON, PROBIT, Family
 from ...numerics.rows import extremes
@@ -182,7 +183,9 @@ def _fit(
 
     offered, selected = len(design.x), None
     if selection is not None:
-        design, selected = double_selection(design, family, penalty or PluginPenalty())
+        design, selected = double_selection(
+            with_whole_categories(design), family, penalty or PluginPenalty()
+        )
 
     # Maximise the likelihood, on the rows that no coefficient can predict perfectly.
     with design.threads():

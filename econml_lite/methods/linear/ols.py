@@ -22,6 +22,7 @@ from ...model_frame.design import Design
 from ...model_frame.redundancy import with_redundant_columns_last
 from ...model_frame.requirements import require_treatment
 from . import instrumental
+from .large_category import LargeCategory
 from .ols_fit import LeastSquaresFit
 
 
@@ -96,36 +97,41 @@ def ols(
     return least_squares(design, variance, estimator)
 
 
-def least_squares(design: Design, variance: Variance, estimator: str = "2sls") -> LeastSquaresFit:
+def least_squares(
+    design: Design, variance: Variance, estimator: str = "2sls", sweep: bool = True
+) -> LeastSquaresFit:
+    """Without `sweep`, even a large category's dummies get their coefficients."""
     with design.threads():
-        within = absorb_effects(design.less_offset())
         if len(design.model.parts) == 1:
-            return _long_regression(design, within, variance)
-        return _partialling_out(design, within, variance, estimator)
+            return _long_regression(design, absorb_effects(design.less_offset()), variance)
+        large = LargeCategory.of(design, variance) if sweep else None
+        with (large.reduced if large else design).threads():
+            return _partialling_out(design, large, variance, estimator)
 
 
 def _partialling_out(
-    design: Design, within: Within, variance: Variance, estimator: str
+    design: Design, large: LargeCategory | None, variance: Variance, estimator: str
 ) -> LeastSquaresFit:
+    within = absorb_effects((large.reduced if large else design).less_offset())
     targets = within.targets
     # Steps 1 and 2: regress the outcome, the treatments and any instruments on the controls.
     controls, grams = regress_on_controls(within, variance.left_out)
-    leverage = controls_leverage(controls, design) if variance.needs_leverage else None
-    used = controls.rank + within.rank
+    leverage = controls_leverage(controls, within.design) if variance.needs_leverage else None
+    used = controls.rank + (large or within).rank
     check_spare_rows(design.nobs, used + len(design.d))
     by = "the controls and fixed effects" if design.effects else "the controls"
     left, notes = drop_redundant_instruments(targets.holding(controls.residuals).check(by=by))
 
     # Step 3: regress residual on residual.
-    score = Score(left.y, left.d, left.z, used, leverage, controls, list(design.effects.values()))
+    effects = list(within.design.effects.values())
+    score = Score(left.y, left.d, left.z, used, leverage, controls, effects)
     if grams:
         score = replace(score, cluster_grams=grams.of(controls, score.outcome, score.treatments))
     solution, uncertainty = instrumental.ESTIMATORS[estimator](score, controls, variance)
     instruments = [j for j, name in enumerate(design.z.names) if name in left.names]
     refit = partial(least_squares, variance=variance)
-    return LeastSquaresFit.of(
-        design, within, variance, solution, uncertainty, refit, score, estimator, instruments, notes
-    )
+    details = score, estimator, instruments, notes, large
+    return LeastSquaresFit.of(design, within, variance, solution, uncertainty, refit, *details)
 
 
 def _long_regression(design: Design, within: Within, variance: Variance) -> LeastSquaresFit:

@@ -26,14 +26,17 @@ from ...inference.partial_out import Within, spreads
 from ...inference.results import Fit, from_design, residual_pair
 from ...inference.uncertainty import Uncertainty
 from ...inference.variances.base import Variance
+from ...inference.variances.independent import Classical
 from ...inference.wald import Test, chi_square_test, wald_test
 from ...inference.weak_instruments import FirstStage, hansen_j
 from ...model_frame import related
 from ...model_frame.design import INTERCEPT, Design
 from ...model_frame.linear_predictor import LinearPredictor
+from ...numerics.absorb import absorb, parameters
 from ...numerics.rows import Array, side_by_side, sums_of_squares
 from ..fits import Fits
 from . import instrumental, prediction
+from .large_category import LargeCategory
 from .linear_fit import LinearFit
 from .long_regression import every_coefficient
 
@@ -67,8 +70,9 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
     mse_adj: float
     dropped: Sequence[str]
     _residual: Array
-    _predictor: LinearPredictor
-    _refit: Callable[[Design], "LeastSquaresFit"]  # another model, under the same variance
+    _rule: LinearPredictor | None  # None if a large category was swept out
+    _large: LargeCategory | None
+    _refit: Callable[..., "LeastSquaresFit"]  # another model, under the same variance
     _variance: Variance
     _within: Within
     _score: Score | None  # after partialling out; None without a bar
@@ -84,20 +88,26 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
         variance: Variance,
         solution: Solution,
         uncertainty: Uncertainty,
-        refit: Callable[[Design], "LeastSquaresFit"],
+        refit: Callable[..., "LeastSquaresFit"],
         score: Score | None = None,
         estimator: str = "2sls",
         instruments: Sequence[int] = (),
         notes: Sequence[str] = (),
+        large: LargeCategory | None = None,
     ) -> "LeastSquaresFit":
         controls = score.controls if score else None
         regression, offered = (controls, design.x) if controls else (solution.stage, design.d)
         columns = [INTERCEPT, *offered.names] if design.intercept else offered.names
-        dropped = np.delete(np.array(columns, dtype=object), regression.kept).tolist()
+        if large:
+            (dropped, n_dropped), rule = large.dropped(regression.kept), None
+        else:
+            dropped = np.delete(np.array(columns, dtype=object), regression.kept).tolist()
+            rule = prediction.predictor(design, within, solution, moved=estimator == "gmm")
+            n_dropped = len(dropped)
         rank = solution.n_parameters
         quality = _goodness_of_fit(design.less_offset(), within, solution, rank)
         facts: dict[str, object] = {
-            "Controls kept": f"{len(offered) - len(dropped)} of {len(offered)}"
+            "Controls kept": f"{len(offered) - n_dropped} of {len(offered)}"
             if len(design.x)
             else "",
             "Standard errors": str(variance),
@@ -113,7 +123,7 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
                 "Within R²": quality["r2_within"],
             }
             facts |= {"Adjusted R²": quality["r2_adj"], "Adjusted MSE": quality["mse_adj"]}
-        notes = [*dropped_note("control" if controls else "column", dropped), *notes]
+        notes = [*dropped_note("control" if controls else "column", dropped, n_dropped), *notes]
         return cls(
             method=method,
             names=design.d.names if controls else [columns[j] for j in regression.kept],
@@ -123,7 +133,8 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
             rank=rank,
             dropped=dropped,
             _residual=solution.residual,
-            _predictor=prediction.predictor(design, within, solution, moved=method == "GMM"),
+            _rule=rule,
+            _large=large,
             _refit=refit,
             _variance=variance,
             _within=within,
@@ -143,9 +154,19 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
     def _errors(self) -> Array:
         return self._residual
 
+    @cached_property
+    def _predictor(self) -> LinearPredictor:
+        if self._rule:
+            return self._rule
+        # Only GMM's estimates depend on the variance.
+        variance = self._variance if self._estimator == "gmm" else Classical()
+        options = {"variance": variance, "estimator": self._estimator}
+        return self._refit(self._model, sweep=False, **options)._predictor
+
     @property
     def _hides_coefficients(self) -> bool:
-        return bool(self._score and self._score.controls and self._score.controls.rank)
+        controls = self._score.controls if self._score else None
+        return bool(self._large or (controls and controls.rank))
 
     @cached_property
     def _every_coefficient(self) -> Estimates:
@@ -154,6 +175,11 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
             raise DataError(_SELECTED)
         if self._score is None or not self._hides_coefficients:
             return self
+        if self._large and self._score.controls:
+            redundant = self._large.redundant(self._score.controls.kept)
+            kept = np.delete(np.arange(len(self._model.x)), redundant)
+            design = related.keeping(self._model, "controls", kept)
+            return self._refit(design, estimator=self._estimator, sweep=False)._every_coefficient
         estimator = instrumental.ESTIMATORS[self._estimator]
         return every_coefficient(self._within, self._score, self._variance, estimator)
 
@@ -277,8 +303,9 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
     def sargan(self) -> Test:
         """Do the instruments agree with one another? Assumes homoskedastic errors."""
         score, weights, _ = self._overidentified()
+        absorbed = parameters(list(self._model.effects.values()))
         # Demeaning shrinks the residuals, which would inflate a test that counts every row.
-        statistic = instrumental.sargan(score, weights) * (1 - self._within.rank / self.nobs)
+        statistic = instrumental.sargan(score, weights) * (1 - absorbed / self.nobs)
         return chi_square_test(statistic, score.z.shape[1] - len(self.names))
 
     def hansen_j(self) -> Test:
@@ -315,7 +342,11 @@ def _goodness_of_fit(
     else:
         (about_mean,), (floor,) = spreads(side_by_side(design.y), weights)
     total = about_mean if centred else sums_of_squares(design.y, weights)  # as in R
-    within_total = sums_of_squares(within.design.y, weights) if design.effects else None
+    within_total, demeaned = None, within.design.y
+    if design.effects:
+        if within.design.effects != design.effects:  # a large category was swept out too
+            demeaned = absorb([design.y], list(design.effects.values()), weights).left[:, 0]
+        within_total = sums_of_squares(demeaned, weights)
     if total <= floor**2 or within_total == 0:
         raise DataError(f"The outcome {design.outcome_name} does not vary, so nothing explains it.")
     rss = float(sums_of_squares(solution.residual, weights))

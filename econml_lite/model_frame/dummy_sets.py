@@ -1,0 +1,76 @@
+"""Columns that differ only in the levels of some categories, so that no row is in two of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ..numerics.matrix import Matrix
+from ..numerics.rows import Array, take_rows
+from ..numerics.sparse_matrix import FEWEST_COLUMNS, SparseMatrix
+from .coding import Column, Layout, Products
+from .sample import Variables
+
+FEWEST_IN_A_SET = 25
+FEWEST_CELLS = 2**20  # in the dense matrix; a smaller one is quick, and can be factored by QR
+
+
+@dataclass(frozen=True, eq=False)
+class DummySet:
+    """The dummies of one category or crossing, each times the same `partner`, if there is one."""
+
+    keys: tuple[str, ...]
+    partner: Column
+    positions: list[int]  # among the part's columns
+    levels: Array  # keys x columns
+
+    def column_of_each_row(self, variables: Variables) -> Array:
+        """Which of the set's columns each row is in, or -1 for none."""
+        factors = [variables.values[key] for key in self.keys]
+        shape = [len(factor.levels) + 1 for factor in factors]
+        cells = np.ravel_multi_index([factor.codes for factor in factors], shape)
+        return pd.Index(np.ravel_multi_index(self.levels, shape)).get_indexer(cells)
+
+
+def dummy_sets(columns: Sequence[Column]) -> list[DummySet]:
+    members: dict[tuple[tuple[str, ...], Column], dict[tuple[int, ...], int]] = {}
+    for j, column in enumerate(columns):
+        levels = [atom for atom in column if atom.kind == "level"]
+        partner = tuple(atom for atom in column if atom.kind != "level")
+        if levels:
+            found = members.setdefault((tuple(atom.key for atom in levels), partner), {})
+            found.setdefault(tuple(atom.position for atom in levels), j)
+    return [
+        DummySet(keys, partner, list(found.values()), np.array(list(found)).T)
+        for (keys, partner), found in members.items()
+    ]
+
+
+def sparse_matrix(
+    columns: Sequence[Column], variables: Variables, layouts: Mapping[str, Layout]
+) -> SparseMatrix | None:
+    """The columns as a sparse matrix, if enough of them are in large sets."""
+    if len(columns) < FEWEST_COLUMNS or variables.n_stored * len(columns) < FEWEST_CELLS:
+        return None
+    large = [each for each in dummy_sets(columns) if len(each.positions) >= FEWEST_IN_A_SET]
+    is_sparse = np.zeros(len(columns), dtype=bool)
+    for each in large:
+        is_sparse[each.positions] = True
+    if is_sparse.sum() < FEWEST_COLUMNS:
+        return None
+
+    place, entries = np.cumsum(is_sparse) - 1, []
+    for each in large:
+        found = each.column_of_each_row(variables)
+        rows = np.flatnonzero(found >= 0)
+        values = Products([each.partner], variables, layouts)[:][rows, 0]
+        entries.append((values, rows, place[each.positions][found[rows]]))
+    values, rows, places = map(np.concatenate, zip(*entries, strict=True))
+    thin = sparse.csr_array((values, (rows, places)), (variables.n_stored, is_sparse.sum()))
+    others = [column for column, is_thin in zip(columns, is_sparse, strict=True) if not is_thin]
+    dense = Matrix(Products(others, variables, layouts)).to_array()
+    if variables.index is not None:
+        dense, thin = take_rows(dense, variables.index), thin[variables.index]
+    return SparseMatrix(dense, thin, is_sparse)

@@ -1,0 +1,184 @@
+"""A `Matrix` most of whose columns are nearly all zero, as a large category's dummies are."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from .matrix import Matrix, check_memory
+from .rows import Array, in_blocks, side_by_side, take_rows, weighted
+
+FEWEST_COLUMNS = 200  # sparse ones; with fewer, dense products are as quick
+
+
+class SparseMatrix(Matrix):
+    """The columns where `is_sparse` are those of `thin`, and the others are those of `dense`.
+
+    Sums over rows cost only the entries that are not zero. `rows` builds dense ones on request.
+    """
+
+    def __init__(
+        self, dense: Array, thin: sparse.csr_array, is_sparse: Array, shift: Array | None = None
+    ):
+        self.dense, self.thin, self.is_sparse = dense, thin, is_sparse
+        self.n_rows = self.n_stored = len(dense)
+        self.n_columns, self.index, self.shift = len(is_sparse), None, shift
+        self.rows = _DenseRows(dense, thin, is_sparse)
+
+    def crossprod(self, values: Array) -> Array:
+        return self._in_order(self.dense.T @ values, self.thin.T @ values)
+
+    def moments(self, targets: Array, weights: Array | None = None) -> tuple[Array, Array]:
+        check_memory(self.n_columns, self.n_columns, "The Gram matrix")
+        scaled, dense = scale_rows(self.thin, weights).T, ~self.is_sparse
+        gram, mixed = np.zeros((self.n_columns,) * 2), scaled @ self.dense
+        gram[dense] = self._in_order(Matrix(self.dense).gram(weights), mixed).T
+        gram[:, dense] = gram[dense].T
+        products, at = (scaled @ self.thin).tocoo(), np.flatnonzero(self.is_sparse)
+        gram[at[products.row], at[products.col]] = products.data
+        return gram, self.crossprod(weighted(targets, weights))
+
+    def moments_by(
+        self, codes: Array, count: int, targets: Array, weights: Array | None = None
+    ) -> tuple[Array, Array]:
+        check_memory(count * self.n_columns, self.n_columns, "Cross-fitting")
+        grams = np.empty((count, self.n_columns, self.n_columns))
+        crosses = np.empty((count, self.n_columns, targets.shape[1]))
+        for group in range(count):
+            rows = np.flatnonzero(codes == group)
+            mass = None if weights is None else weights[rows]
+            grams[group], crosses[group] = self.take(rows).moments(targets[rows], mass)
+        return grams, crosses
+
+    def matvec(self, coef: Array) -> Array:
+        fitted = self.thin @ coef[self.is_sparse]
+        fitted += self.dense @ coef[~self.is_sparse]
+        return np.asfortranarray(fitted)
+
+    def times(self, transform: Array) -> Matrix:
+        return Matrix(_Times(self, transform))
+
+    def _fitted_and_squares(self, coef: Array, transform: Array | None) -> tuple[Array, Array]:
+        """A row's squared length is x'AA'x, which needs only the pairs of its own entries."""
+        if transform is None:
+            return self.matvec(coef), (self.dense**2).sum(axis=1) + self.thin.power(2).sum(axis=1)
+        form, dense = transform @ transform.T, ~self.is_sparse
+        inner = self.dense @ form[np.ix_(dense, dense)]
+        inner += 2 * (self.thin @ form[np.ix_(self.is_sparse, dense)])
+        squares, at = np.einsum("ij,ij->i", inner, self.dense), np.flatnonzero(self.is_sparse)
+
+        def add_pairs(rows: slice) -> None:
+            columns, values = _padded(self.thin[rows])
+            for own, value in zip(at[columns], values, strict=True):
+                squares[rows] += value * (form[own, at[columns]] * values).sum(axis=0)
+
+        in_blocks(add_pairs, self.n_rows)
+        return self.matvec(coef), squares
+
+    def column_squares(self, weights: Array | None, centre: Array | None = None) -> Array:
+        centre = np.zeros(self.n_columns) if centre is None else centre
+        mass, own = np.ones(self.n_rows) if weights is None else weights, centre[self.is_sparse]
+        squares = mass @ self.thin.power(2) - 2 * own * (mass @ self.thin) + own**2 * mass.sum()
+        dense = Matrix(self.dense).column_squares(weights, centre[~self.is_sparse])
+        return self._in_order(dense, np.maximum(squares, 0))
+
+    def group_sums(self, values: Array | None, codes: Array, count: int) -> Array:
+        check_memory(count, self.n_columns, "Clustering")
+        members = scale_rows(dummies(codes, count), values).T
+        return self._in_order((members @ self.dense).T, (members @ self.thin).toarray().T).T
+
+    def take(self, rows: Array) -> Matrix:
+        dense, thin = take_rows(self.dense, rows), self.thin[rows]
+        return SparseMatrix(dense, thin, self.is_sparse, self.shift)
+
+    def every(self, step: int) -> Matrix:
+        return self.take(np.arange(0, self.n_rows, step))
+
+    def select(self, columns: Array) -> Matrix:
+        rows = _DenseRows(self.dense, self.thin, self.is_sparse).select(columns)
+        shift = None if self.shift is None else self.shift[columns]
+        if rows.thin.shape[1] < FEWEST_COLUMNS:
+            return Matrix(rows, None, shift)
+        return SparseMatrix(rows.dense, rows.thin, rows.is_sparse, shift)
+
+    def joined(self, other: Matrix) -> Matrix:
+        first, shift = 0, None
+        if self.shift is not None and other.shift is not None:
+            first, shift = 1, np.r_[self.shift, other.shift[1:]]
+        if isinstance(other, SparseMatrix):
+            dense, is_sparse = other.dense, other.is_sparse
+            thin = sparse.hstack([self.thin, other.thin], format="csr")
+        else:
+            dense, thin, is_sparse = other.to_array(), self.thin, np.zeros(other.n_columns, bool)
+        dense = side_by_side(self.dense, dense[:, first:])
+        return SparseMatrix(dense, thin, np.r_[self.is_sparse, is_sparse[first:]], shift)
+
+    def after_intercept(self) -> "SparseMatrix":
+        """These columns, which have no shift yet, with an intercept before them."""
+        ours, is_sparse = Matrix.with_intercept(self.dense), np.r_[False, self.is_sparse]
+        shift = np.zeros(len(is_sparse))
+        shift[~is_sparse] = ours.shift
+        return SparseMatrix(ours.to_array(), self.thin, is_sparse, shift)
+
+    def _in_order(self, of_dense: Array, of_thin: Array) -> Array:
+        """One entry, or row, for each column."""
+        both = np.empty((self.n_columns, *of_dense.shape[1:]))
+        both[~self.is_sparse], both[self.is_sparse] = of_dense, of_thin
+        return both
+
+
+def dummies(codes: Array, count: int) -> sparse.csr_array:
+    n_rows = len(codes)
+    return sparse.csr_array((np.ones(n_rows), codes, np.arange(n_rows + 1)), (n_rows, count))
+
+
+def scale_rows(values: sparse.csr_array, by: Array | None) -> sparse.csr_array:
+    if by is None:
+        return values
+    data = values.data * np.repeat(by, np.diff(values.indptr))
+    return sparse.csr_array((data, values.indices, values.indptr), values.shape)
+
+
+def _padded(values: sparse.csr_array) -> tuple[Array, Array]:
+    """The column and the value of each row's first entry, of its second, and so on, or zeros."""
+    sizes = np.diff(values.indptr)
+    steps = np.arange(sizes.max(initial=0))[:, None]
+    at = np.where(steps < sizes, values.indptr[:-1] + steps, 0)
+    return values.indices[at], values.data[at] * (steps < sizes)
+
+
+@dataclass(frozen=True, eq=False)
+class _DenseRows:
+    dense: Array
+    thin: sparse.csr_array
+    is_sparse: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.dense), len(self.is_sparse)
+
+    def __getitem__(self, rows: slice) -> Array:
+        dense, thin = self.dense[rows], self.thin[rows].tocoo()
+        block = np.zeros((len(dense), len(self.is_sparse)), order="F")
+        block[:, ~self.is_sparse] = dense
+        block[thin.row, np.flatnonzero(self.is_sparse)[thin.col]] = thin.data
+        return block
+
+    def select(self, columns: Array) -> "_DenseRows":
+        columns, is_sparse = np.asarray(columns, dtype=np.intp), self.is_sparse[columns]
+        in_dense, in_thin = np.cumsum(~self.is_sparse) - 1, np.cumsum(self.is_sparse) - 1
+        dense, thin = in_dense[columns[~is_sparse]], in_thin[columns[is_sparse]]
+        return _DenseRows(self.dense[:, dense], self.thin[:, thin], is_sparse)
+
+
+@dataclass(frozen=True, eq=False)
+class _Times:
+    matrix: SparseMatrix
+    transform: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.n_rows, self.transform.shape[1]
+
+    def __getitem__(self, rows: slice) -> Array:
+        return self.matrix.take(np.arange(*rows.indices(self.matrix.n_rows))).matvec(self.transform)

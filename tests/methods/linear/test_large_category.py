@@ -1,0 +1,133 @@
+"""A large category is swept out, or kept sparse. Dense dummies are the slow, obvious answer."""
+
+import pickle
+from contextlib import contextmanager
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import econml_lite as el
+from econml_lite.methods.linear import large_category
+from econml_lite.model_frame import dummy_sets
+from econml_lite.numerics import sparse_matrix
+
+
+@pytest.fixture(autouse=True)
+def thirty_levels_are_many(monkeypatch):
+    monkeypatch.setattr(large_category, "FEWEST_LEVELS", 20)
+    monkeypatch.setattr(large_category, "FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr(dummy_sets, "FEWEST_CELLS", 0)
+    for module in (large_category, dummy_sets, sparse_matrix):
+        monkeypatch.setattr(module, "FEWEST_COLUMNS", 20)
+
+
+@contextmanager
+def dense_dummies():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(large_category, "FEWEST_PRODUCTS", np.inf)
+        patch.setattr(dummy_sets, "FEWEST_CELLS", np.inf)
+        yield
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng, n = np.random.default_rng(0), 900
+    g, t = rng.integers(0, 30, n), rng.integers(0, 6, n)
+    g[:3] = 30, 31, 31  # a group of one, and one whose two rows share a year
+    t[2] = t[1]
+    frame = pd.DataFrame(rng.normal(size=(n, 5)), columns=["x", "z", "q", "v", "e"])
+    frame = frame.assign(g=[f"g{j:02}" for j in g], state=g // 3, year=2000 + t, size=np.sin(g))
+    frame = frame.assign(h=rng.integers(0, 26, n).astype(str), w=rng.uniform(1, 4, n))
+    frame["h"], frame["coast"] = "h" + frame.h, frame.state > 4
+    frame["d"] = frame.z + frame.q + frame.v + g / 20
+    frame["y"] = frame.d + frame.x * np.cos(g) + t * np.sin(g) + frame.e + frame.v
+    frame["count"] = rng.poisson(np.exp(1 + frame.d / 5 + frame.x * np.cos(g) / 4))
+    frame.loc[10::50, "x"] = np.nan
+    return frame
+
+
+SWEPT = [
+    "g",
+    "x + g + size",
+    "g * x",
+    "x + g + g:year + factor(year)",
+    "x + fe(g) + g:year",
+    "x + fe(g) + fe(year) + g:year",
+    "g * poly(x, 2) + fe(year)",
+    "g * x + fe(state)",
+    "x + g + fe(year)",
+    "x + g + fe(state)",
+    "x + g * year | z + q",
+]
+SPARSE = ["g:x", "h:x + fe(h) + g:x + fe(g)", "g:I(x > 0) + h"]
+TWO = "g + h + x"
+OPTIONS = [
+    {},
+    {"weights": "w", "vcov": "HC1"},
+    {"cluster": "state", "weights": "w"},
+    {"cluster": "g", "vcov": "CR1"},
+    {"cluster": "state", "vcov": "CR2"},
+    {"cluster": "state", "strata": "coast"},
+]
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+@pytest.mark.parametrize("controls", [*SWEPT, *SPARSE, TWO])
+def test_the_answer_is_that_of_the_dummies(controls, options, data):
+    fit = el.ols(f"y ~ d | {controls}", data, **options)
+    with dense_dummies():
+        expected = el.ols(f"y ~ d | {controls}", data, **options)
+    if controls != TWO or not options:  # HC3's leverage needs one of them as dummies
+        assert (fit._large is not None) == (controls in SWEPT)
+    columns = ["estimate", "std_error", "pvalue"]
+    np.testing.assert_allclose(fit.tidy()[columns], expected.tidy()[columns], rtol=1e-6)
+    np.testing.assert_allclose(fit.residuals, expected.residuals, atol=1e-7)
+    assert (fit.nobs, fit.rank, fit.df) == (expected.nobs, expected.rank, expected.df)
+    assert [fit.r2_adj, fit.r2_within] == pytest.approx([expected.r2_adj, expected.r2_within])
+    assert fit.statistics()["Controls kept"] == expected.statistics()["Controls kept"]
+
+
+@pytest.mark.parametrize("controls", ["g * x", "size + x + g", "x + g + fe(year) | z + q"])
+def test_what_follows_a_fit_is_the_same_too(controls, data):
+    data = data.iloc[3:]
+
+    def answers():
+        fit = pickle.loads(pickle.dumps(el.ols(f"y ~ d | {controls}", data, cluster="state")))
+        margins, slope = fit.margins("x"), fit.wild_bootstrap(draws=99)
+        return np.r_[fit.predict(data), margins.coef, margins.se, slope.statistic, slope.pvalue]
+
+    found = answers()
+    with dense_dummies():
+        np.testing.assert_allclose(found, answers(), rtol=1e-6, atol=1e-8)
+
+
+def test_a_control_that_the_groups_explain_is_named_and_has_no_coefficient(data):
+    fit = el.ols("y ~ d | size + x + g", data)
+    assert fit.dropped == ["size"]
+    assert "size" not in fit.controls.coef
+    assert "g[g07]" in fit.controls.coef
+    assert el.ols("y ~ d | g * year", data).dropped == ["2 columns of g"]
+
+
+@pytest.mark.parametrize(
+    ("verb", "formula", "options"),
+    [
+        (el.ols, "y ~ d + g * x", {"weights": "w"}),
+        (el.ols, "y ~ d + g + h", {"cluster": "state"}),
+        (el.post_lasso, "y ~ d | g * x + g:q", {"cluster": "state"}),
+        (el.post_lasso, "y ~ d | g:x + h:z", {"selection": "double", "weights": "w"}),
+        (el.poisson, "count ~ d | g * x", {"cluster": "state"}),
+        (el.poisson, "count ~ d + g + h", {"weights": "w"}),
+        (el.logit, "I(count > 2) ~ d | x + g:x", {"selection": "double"}),
+        (el.dml, "y ~ d | g * x", {"learner": "lasso", "repeats": 1}),
+        (el.dml, "y ~ d | g:x + h:x", {"learner": "linear", "repeats": 1}),
+        (el.quantile_regression, "y ~ d | g:x", {}),
+    ],
+)
+def test_other_methods_get_the_same_from_a_sparse_matrix(verb, formula, options, data):
+    fit = verb(formula, data.iloc[3:], **options)
+    with dense_dummies():
+        expected = verb(formula, data.iloc[3:], **options)
+    np.testing.assert_allclose(fit.coef, expected.coef, rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(fit.se, expected.se, rtol=1e-6)
