@@ -136,7 +136,7 @@ class PartitionedPart(Part):
         return PartitionedMatrix(by_row(Part.dense_matrix)(self.parts, intercept, shift))
 
     @property
-    def sparse(self) -> None:  # type: ignore[override]
+    def sparse(self) -> None:
         return None
 
     def blocks(self) -> list[Array]:
