@@ -9,6 +9,7 @@ learner makes of the groups, an additive effect of theirs then cancels from the 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 from scipy.special import expit, logit
@@ -17,15 +18,15 @@ from ..errors import DataError, listing, plural
 from ..formula.values import take
 from ..learning.cross_fitting import CrossFitter, Learned, Nuisance, nuisance_weights
 from ..learning.features import PlainColumns
-from ..learning.folds import Split, is_two_valued
-from ..model_frame.coding import Column
+from ..learning.folds import is_two_valued
 from ..model_frame.design import Design, check_clusters
 from ..model_frame.group_controls import MANY_LEVELS
 from ..model_frame.part import Part
 from ..numerics.absorb import absorb
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, Groups, group_sums, side_by_side, weighted
+from ..numerics.rows import Array, Groups, group_sums, side_by_side, take_rows, weighted
+from .group_slopes import GroupSlopes
 
 PLENTY = 20  # rows or clusters in one arm of every group, from which that arm has its own effects
 ROWS_PER_CONTROL = 20  # with fewer, the groups' effects are fitted without the controls
@@ -94,31 +95,6 @@ def on_rows(design: Design, rows: Array) -> Design:
     )
 
 
-def hidden_slopes(x: Part, split: Split) -> dict[Column, Column]:
-    """The columns, such as those of g:x, that belong to a group which one fold holds whole.
-
-    No learner can know such a slope. Each maps to the column that its group's dummy multiplies.
-    """
-    atoms = (atom for column in x.columns if len(column) > 1 for atom in column)
-    hidden = set()
-    for key in {atom.key for atom in atoms if x.layouts[atom.key].levels}:
-        if len(x.layouts[key].levels or ()) >= split.n_folds and isinstance(split.cell, np.ndarray):
-            groups = x.variables.per_row(key).groups()
-            if groups.hold_constant(split.row_fold):
-                hidden.add(key)
-    found = {}
-    for column in x.columns:
-        rest = tuple(atom for atom in column if atom.key not in hidden)
-        if 0 < len(rest) < len(column):
-            found[column] = rest
-    if 2 * len(found) > len(split.cell):
-        raise DataError(
-            f"The controls give {listing(sorted(hidden))} {len(found):,} slopes of its own, which "
-            f"is too many for {len(split.cell):,} rows. Interact it with fewer variables."
-        )
-    return found
-
-
 @dataclass(frozen=True, eq=False)
 class GroupAdjustment:
     effects: Sequence[Groups]
@@ -126,18 +102,14 @@ class GroupAdjustment:
     clusters: Sequence[Groups]
     assigned: Array
     controls: Array  # none, if there are too many to regress on
-    slopes: Array  # columns that are fitted with the groups' intercepts
+    slopes: GroupSlopes | None  # they are fitted with the groups' intercepts
 
     @classmethod
-    def of(cls, design: Design, split: Split) -> tuple["GroupAdjustment", Part, PlainColumns]:
-        """The adjustment, the controls that are left to the learners, and the groups' means."""
-        hidden = hidden_slopes(design.x, split)
-        left = list(dict.fromkeys(hidden.get(column, column) for column in design.x.columns))
-        x = replace(design.x, columns=left)
-        slopes = np.empty((design.nobs, 0))
-        if hidden:
-            slopes = replace(design.x, columns=[*dict.fromkeys(hidden.values()), *hidden]).array
-        names, rows, index = x.underlying()
+    def of(
+        cls, design: Design, slopes: GroupSlopes | None
+    ) -> tuple["GroupAdjustment", PlainColumns]:
+        """The adjustment, and the groups' means, which the learners see beside the controls."""
+        names, rows, index = design.x.underlying()
         variables = Matrix(rows, index).to_array()
         few = ROWS_PER_CONTROL * len(names) <= design.nobs
         everyone = Groups(np.zeros(design.nobs, dtype=np.intp), 1)
@@ -149,7 +121,7 @@ class GroupAdjustment:
             controls=variables if few else variables[:, :0],
             slopes=slopes,
         )
-        return adjustment, x, _group_means(design, names, variables)
+        return adjustment, _group_means(design, names, variables)
 
     def learn(self, fitter: CrossFitter, nuisances: Sequence[Nuisance]) -> list[Learned]:
         starts = [self._start(nuisance) for nuisance in nuisances]
@@ -176,24 +148,26 @@ class GroupAdjustment:
         An arm with few rows in a group shares that group's effect with the other arms, which may
         differ from it by any linear function of the controls.
         """
-        rows: Array | slice = slice(None)
+        weights = self.weights
         if among is not None and self._has_plenty(among):
-            rows = np.flatnonzero(among)
+            weights = weighted(1.0 * among, weights)
         elif among is not None:
             differences = side_by_side(np.ones(len(values)), self.assigned, self.controls)
             beside = (*beside, weighted(differences, 1.0 - among))
-        columns = side_by_side(values, self.slopes, *beside)[rows]
-        weights = None if self.weights is None else self.weights[rows]
-        effects = [Groups(groups.codes[rows], groups.count) for groups in self.effects]
-        absorbed = absorb([columns], effects, weights)
+        columns = side_by_side(values, *beside)
+        left, explained = self.absorb(columns, weights)
         coef = np.empty(0)
         if columns.shape[1] > 1:
-            left = absorbed.left
             coef = LeastSquares(Matrix(left[:, 1:]), left[:, :1], weights).coef[:, 0]
-        fitted = self.slopes @ coef[: self.slopes.shape[1]]
-        for groups, levels in zip(self.effects, absorbed.levels, strict=True):
-            fitted += (levels @ np.r_[1, -coef])[groups.codes]
-        return fitted
+        return explained @ np.r_[1, -coef]
+
+    def absorb(self, columns: Array, weights: Array | None) -> tuple[Array, Array]:
+        """What the groups leave of each column, and what they explain, also in rows of no weight."""
+        if self.slopes:
+            return self.slopes.absorb(columns, self.effects, weights)
+        left, levels, _, _ = absorb([columns], self.effects, weights)
+        parts = (take_rows(own, g.codes) for g, own in zip(self.effects, levels, strict=True))
+        return left, reduce(np.add, parts)
 
     def _has_plenty(self, among: Array) -> bool:
         for groups in self.effects:

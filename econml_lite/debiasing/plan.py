@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ..formula.evaluate import columns_in
 from ..inference.partial_out import Targets, Within, absorb_effects, check_identified
 from ..learning import learners
@@ -15,14 +17,16 @@ from ..learning.folds import Split
 from ..learning.process import affordable_rank
 from ..model_frame.design import Design
 from ..numerics.absorb import absorb
-from ..numerics.rows import Array, Groups
+from ..numerics.matrix import Matrix
+from ..numerics.rows import Array, Groups, side_by_side
 from ..numerics.workers import Workers
 from .balanced import bias_covariance
 from .balanced_arms import BalancedAverage, BalancedLate
 from .balanced_slope import BalancedSlope
 from .blocked import with_blocks_as_effects
 from .estimand import Estimand, Observed
-from .groups import GroupAdjustment, hidden_slopes
+from .group_slopes import GroupSlopes, separate_slopes
+from .groups import GroupAdjustment
 from .repeats import Recorder, Repeat, solve_scores
 from .scores import ATE, ATT, LATE, SLOPE
 
@@ -57,10 +61,11 @@ class Plan:
     clip: float | None = None
     normalize: bool = False
     known: Sequence[Array] = ()  # propensities
+    slopes: GroupSlopes | None = None  # once they have been taken out of the design's controls
 
     def cross_fit(self) -> tuple[list[Repeat], list[str]]:
         """Each split's solution, and notes on what was dropped or decided."""
-        plan, on_blocks = self._with_blocks()
+        plan, on_blocks = self._prepared()
         equations, notes = plan._equations()
         with Workers(self.n_jobs, len(self.splits) * len(equations), "Cross-fitting") as workers:
             by_equation = [plan._solve(equation, workers) for equation in equations]
@@ -84,7 +89,7 @@ class Plan:
         self, repeats: Sequence[Repeat], wanted: Callable[[Observed], Sequence[Nuisance]]
     ) -> list[Repeat]:
         """Those repeats of one equation, with more nuisances learned on the same folds."""
-        plan, _ = self._with_blocks()
+        plan, _ = self._prepared()
         (equation,), _ = plan._equations()
         extended = []
         with Workers(self.n_jobs, len(repeats), "Cross-fitting") as workers:
@@ -95,9 +100,13 @@ class Plan:
                 extended.append(replace(repeat, learned=repeat.learned + recorder.learned))
         return extended
 
-    def _with_blocks(self) -> tuple["Plan", list[str]]:
-        design, notes = with_blocks_as_effects(self.design)
-        plan = replace(self, design=design)
+    def _prepared(self) -> tuple["Plan", list[str]]:
+        """With whatever is to be adjusted for in full taken out of the learners' controls."""
+        x, slopes = self.design.x, None
+        if not (self.known and self._demeans()):
+            x, slopes = separate_slopes(x, self.splits[0])
+        design, notes = with_blocks_as_effects(replace(self.design, x=x))
+        plan = replace(self, design=design, slopes=slopes)
         if self.known and design.effects and plan._demeans():  # as the treatment will be
             left = absorb([*self.known], list(design.effects.values()), design.weights).left
             plan = replace(plan, known=[left[:, j] for j in range(len(self.known))])
@@ -105,12 +114,12 @@ class Plan:
 
     def _balanced(self, equation: Equation) -> Balanced | None:
         """The automatic learner's score, unless an option asks for inverse propensities."""
-        build, groups = BALANCED.get(self.estimand), equation.groups
+        build = BALANCED.get(self.estimand)
         if build is None or not learners.is_automatic(self.learner):
             return None
         if self.known or self.normalize or self.clip is not None:
             return None
-        if not affordable_rank(equation.controls) or (groups and groups.slopes.size):
+        if not affordable_rank(equation.controls) or self.slopes:
             return None
         return build(equation.data, equation.controls, list(self.design.effects.values()))
 
@@ -125,27 +134,34 @@ class Plan:
     def _equations(self) -> tuple[list[Equation], list[str]]:
         within = absorb_effects(self.design)
         shared = Features.of(within.design, [within.design.x])
-        targets, notes = check_identified(shared.matrix, within.targets, within.rank)
         if self._demeans():
+            targets, notes = check_identified(shared.matrix, within.targets, within.rank)
             return [
                 self._demeaned(within, shared, targets, k) for k in self._estimated_together()
             ], notes
         design, levels = self.design, Targets.of(self.design)
+        groups, means = GroupAdjustment.of(design, self.slopes)
+        controls, targets, n_slopes = shared.matrix, within.targets, 0
+        if self.slopes:
+            left = groups.absorb(side_by_side(levels.values, design.x.array), design.weights)[0]
+            of_targets, of_controls = np.split(left, [len(levels.names)], axis=1)
+            targets = targets.check(by="the fixed effects").holding(of_targets).check()
+            controls, n_slopes = Matrix.with_intercept(of_controls), self.slopes.count
+        targets, notes = check_identified(controls, targets, within.rank + n_slopes)
         levels = levels.select([levels.names.index(name) for name in targets.names])
-        groups, x, means = GroupAdjustment.of(design, self.splits[0])
-        used = within.parameters + (0 if design.clusters else groups.slopes.shape[1])
+        used = within.parameters + (0 if design.clusters else n_slopes)
         equations = []
         for together in self._estimated_together():
             others = [j for j in range(len(design.d)) if j not in together]
-            parts = [part for part in (x, design.d.select(others), means) if part.names]
-            controls = Features(parts or [x], design.weights, groups.clusters)
-            equations.append(Equation(self._observed(levels, together), controls, used, groups))
+            parts = [part for part in (design.x, design.d.select(others), means) if part.names]
+            seen = Features(parts or [design.x], design.weights, groups.clusters)
+            equations.append(Equation(self._observed(levels, together), seen, used, groups))
         if design.effects:
             notes.append(
                 f"The learners see the means within {' and '.join(design.effects)}, and each "
                 "group's own intercept is then fitted to what they leave."
             )
-        if groups.slopes.size:
+        if self.slopes:
             notes.append(
                 "Slopes within groups that a fold holds whole are fitted by least squares."
             )
@@ -153,7 +169,7 @@ class Plan:
 
     def _demeans(self) -> bool:
         """Whether any groups can be removed from the data before the learners start."""
-        if not self.known and hidden_slopes(self.design.x, self.splits[0]):
+        if self.slopes:
             return False
         if not self.design.effects:
             return True

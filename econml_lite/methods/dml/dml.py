@@ -1,10 +1,12 @@
 """Double machine learning: an orthogonal score, good learners, and cross-fitting."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...debiasing.determined import check_not_determined
 from ...debiasing.estimand import Estimand, ScoreFunction
+from ...debiasing.group_slopes import separate_slopes
 from ...debiasing.groups import comparable_rows, on_comparable_rows
 from ...debiasing.known_propensities import known_propensities, propensity_columns
 from ...debiasing.plan import Plan
@@ -124,12 +126,12 @@ def dml(
     if design.effects and not target.partially_linear:
         design = on_comparable_rows(design, comparable_rows(design))
         variance = variance.fitted_to(design)
-    check_not_determined(design)
     known = known_propensities(design, propensity, target)
 
     # Split the sample, several times over.
     balanced = side_by_side(design.d.array, design.z.array, design.y)
     splits = make_splits(design, folds, repeats, seed, balanced)
+    check_not_determined(replace(design, x=separate_slopes(design.x, splits[0])[0]))
 
     # On each split, learn the nuisances out of fold, put them in the score, and solve it.
     plan = Plan(design, target, learner, splits, seed, n_jobs, clip, normalize, known)
