@@ -1,10 +1,11 @@
-"""Slopes within groups, as in g:x, where no learner could know them.
+"""Slopes within groups, as in g:x, which are adjusted for in full like the groups' intercepts.
 
-A fold that holds a group whole leaves no training row with that group's slope. Such slopes are
-absorbed with the groups' intercepts. They never become columns, so their number costs nothing.
+A fold that holds a group whole leaves no training row with its slope, and a penalty shrinks the
+slopes of small groups. Either way they would be left to confound the effect. So they are absorbed,
+and as they never become columns, their number costs nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,16 +13,26 @@ import numpy as np
 from ..errors import DataError, listing
 from ..learning.folds import Split
 from ..model_frame.coding import Column
+from ..model_frame.group_controls import MANY_LEVELS, ROWS_TO_SPARE
 from ..model_frame.part import Part
 from ..numerics.absorb import MAX_STEPS, TOLERANCE
 from ..numerics.least_squares import negligible
 from ..numerics.rows import Array, Groups, centred_squares, sums_of_squares
 
+Dummies = dict[tuple[tuple[str, ...], Column], list[Column]]  # by categories and what they multiply
+
 
 @dataclass(frozen=True, eq=False)
 class GroupSlopes:
     terms: Sequence[tuple[Groups, Sequence[Array]]]  # groups, and the columns with a slope in each
-    count: int  # of the parameters
+
+    def parameters(self, clusters: Sequence[Groups] = ()) -> int:
+        """The degrees of freedom that the slopes use: none in groups that a cluster holds whole."""
+        return sum(
+            groups.count * len(columns)
+            for groups, columns in self.terms
+            if not any(groups.nested_in(cluster) for cluster in clusters)
+        )
 
     def absorb(
         self, values: Array, effects: Sequence[Groups], weights: Array | None
@@ -51,24 +62,25 @@ class GroupSlopes:
 
 def separate_slopes(x: Part, split: Split) -> tuple[Part, GroupSlopes | None]:
     """The controls that are left to the learners, with x in place of g:x, and those slopes."""
-    hidden = _hidden_categories(x, split)
-    if not hidden:
+    if not isinstance(split.cell, np.ndarray):
         return x, None
-    left: list[Column] = []
-    dummies: dict[tuple[tuple[str, ...], Column], list[Column]] = {}
-    for column in x.columns:
-        rest = tuple(atom for atom in column if atom.key not in hidden)
-        if 0 < len(rest) < len(column):
-            dummy = tuple(atom for atom in column if atom.key in hidden)
-            dummies.setdefault((tuple(atom.key for atom in dummy), rest), []).append(dummy)
-        left.append(rest or column)
-    count = sum(map(len, dummies.values()))
-    if not count:
+    interacted = {atom.key for column in x.columns if len(column) > 1 for atom in column}
+    levels = {key: len(x.layouts[key].levels or ()) for key in interacted}
+    hidden = {
+        key
+        for key, count in levels.items()
+        if count >= split.n_folds
+        and x.variables.per_row(key).groups().hold_constant(split.row_fold)
+    }
+    left, dummies = _taken_apart(x, hidden | {key for key in levels if levels[key] >= MANY_LEVELS})
+    if ROWS_TO_SPARE * _count(dummies) > len(split.cell):  # then learners choose, where they can
+        left, dummies = _taken_apart(x, hidden)
+    if not dummies:
         return x, None
-    if 2 * count > len(split.cell):
+    if 2 * _count(dummies) > len(split.cell):
         raise DataError(
-            f"The controls give {listing(sorted(hidden))} {count:,} slopes of its own, which "
-            f"is too many for {len(split.cell):,} rows. Interact it with fewer variables."
+            f"The controls give {listing(sorted(hidden))} {_count(dummies):,} slopes of its own, "
+            f"which is too many for {len(split.cell):,} rows. Interact it with fewer variables."
         )
     terms: list[tuple[Groups, list[Array]]] = []
     for (keys, rest), own in dummies.items():
@@ -79,26 +91,29 @@ def separate_slopes(x: Part, split: Split) -> tuple[Part, GroupSlopes | None]:
                 break
         else:
             terms.append((groups, [values]))
-    shared = len({rest for _, rest in dummies})
-    return replace(x, columns=list(dict.fromkeys(left))), GroupSlopes(terms, count + shared)
+    return replace(x, columns=left), GroupSlopes(terms)
 
 
-def _hidden_categories(x: Part, split: Split) -> set[str]:
-    """The interacted categories of which each level lies inside one fold."""
-    if not isinstance(split.cell, np.ndarray):
-        return set()
-    interacted = {atom.key for column in x.columns if len(column) > 1 for atom in column}
-    return {
-        key
-        for key in interacted
-        if len(x.layouts[key].levels or ()) >= split.n_folds
-        and x.variables.per_row(key).groups().hold_constant(split.row_fold)
-    }
+def _taken_apart(x: Part, categories: Collection[str]) -> tuple[list[Column], Dummies]:
+    """The columns without these categories' dummies, and the dummies that multiplied each."""
+    left: list[Column] = []
+    dummies: Dummies = {}
+    for column in x.columns:
+        rest = tuple(atom for atom in column if atom.key not in categories)
+        if 0 < len(rest) < len(column):
+            dummy = tuple(atom for atom in column if atom.key in categories)
+            dummies.setdefault((tuple(atom.key for atom in dummy), rest), []).append(dummy)
+        left.append(rest or column)
+    return list(dict.fromkeys(left)), dummies
+
+
+def _count(dummies: Dummies) -> int:
+    return sum(map(len, dummies.values()))
 
 
 def _groups_of(x: Part, keys: Sequence[str], dummies: Sequence[Column]) -> Groups:
     """A group for each of the dummies, and one for the rows that have none of them."""
-    sizes = [len(x.layouts[key].full) for key in keys]
+    sizes = [len(x.layouts[key].levels or ()) for key in keys]
     cells = np.ravel_multi_index([x.variables.per_row(key).codes for key in keys], sizes)
     if any(atom.kind == "contrast" for atom in dummies[0]):  # contrasts tell every level apart
         return Groups.of(cells)

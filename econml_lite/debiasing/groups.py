@@ -162,7 +162,7 @@ class GroupAdjustment:
         return explained @ np.r_[1, -coef]
 
     def absorb(self, columns: Array, weights: Array | None) -> tuple[Array, Array]:
-        """What the groups leave of each column, and what they explain, also in rows of no weight."""
+        """What the groups leave of each column, and what they explain, even where weights are 0."""
         if self.slopes:
             return self.slopes.absorb(columns, self.effects, weights)
         left, levels, _, _ = absorb([columns], self.effects, weights)

@@ -141,15 +141,21 @@ class Plan:
             ], notes
         design, levels = self.design, Targets.of(self.design)
         groups, means = GroupAdjustment.of(design, self.slopes)
-        controls, targets, n_slopes = shared.matrix, within.targets, 0
+        controls, targets, rank, used = (
+            shared.matrix,
+            within.targets,
+            within.rank,
+            within.parameters,
+        )
         if self.slopes:
             left = groups.absorb(side_by_side(levels.values, design.x.array), design.weights)[0]
             of_targets, of_controls = np.split(left, [len(levels.names)], axis=1)
             targets = targets.check(by="the fixed effects").holding(of_targets).check()
-            controls, n_slopes = Matrix.with_intercept(of_controls), self.slopes.count
-        targets, notes = check_identified(controls, targets, within.rank + n_slopes)
+            controls = Matrix.with_intercept(of_controls)
+            rank += self.slopes.parameters()
+            used += self.slopes.parameters(groups.clusters)
+        targets, notes = check_identified(controls, targets, rank)
         levels = levels.select([levels.names.index(name) for name in targets.names])
-        used = within.parameters + (0 if design.clusters else n_slopes)
         equations = []
         for together in self._estimated_together():
             others = [j for j in range(len(design.d)) if j not in together]
@@ -162,9 +168,7 @@ class Plan:
                 "group's own intercept is then fitted to what they leave."
             )
         if self.slopes:
-            notes.append(
-                "Slopes within groups that a fold holds whole are fitted by least squares."
-            )
+            notes.append("Each group's own slopes are fitted by least squares, without a penalty.")
         return equations, notes
 
     def _demeans(self) -> bool:
@@ -173,9 +177,7 @@ class Plan:
             return False
         if not self.design.effects:
             return True
-        chosen = learners.members(list(learners.by_role(self.learner).values()), 1, 0)
-        classifies = any(isinstance(e, learners.Estimator) and e.classifies for e in chosen)
-        return self.estimand.partially_linear and not classifies
+        return self.estimand.partially_linear and not learners.has_classifier(self.learner)
 
     def _demeaned(
         self, within: Within, controls: Features, targets: Targets, together: list[int]

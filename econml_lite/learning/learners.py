@@ -92,8 +92,20 @@ def by_role(learner: Any) -> dict[str, Any]:
 
 def works_from_sums(learner: Any) -> bool:
     """Whether every role has a learner that needs only sums over the rows."""
-    chosen = members(list(by_role(learner).values()), 1, 0)
+    chosen = _of_any_role(learner)
     return all(isinstance(each, LinearLearner) and not each.smooth for each in chosen)
+
+
+def has_plugin_lasso(learner: Any) -> bool:
+    return any(isinstance(each, Plugin) for each in _of_any_role(learner))
+
+
+def has_classifier(learner: Any) -> bool:
+    return any(isinstance(each, Estimator) and each.classifies for each in _of_any_role(learner))
+
+
+def _of_any_role(learner: Any) -> list[Learner]:
+    return members(list(by_role(learner).values()), 1, 0)
 
 
 def label(learner: Any) -> str:

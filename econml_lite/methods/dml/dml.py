@@ -15,15 +15,18 @@ from ...errors import DataError, FormulaError, verb
 from ...inference.variances.base import Variance
 from ...inference.variances.choice import design_and_variance
 from ...learning.folds import fold_columns, make_splits
-from ...learning.learners import works_from_sums
+from ...learning.learners import has_plugin_lasso, works_from_sums
 from ...model_frame.design import Design
 from ...model_frame.requirements import require_intercept, require_treatment
+from ...model_frame.small_categories import with_whole_categories
+from ...numerics.progress import progress
 from ...numerics.rows import side_by_side
 from .dml_fit import DMLFit, describe_fit
 from .estimands import choose_estimand
 
 
 @verb
+@progress("DML")
 def dml(
     formula: str,
     data: Any,
@@ -126,6 +129,8 @@ def dml(
     if design.effects and not target.partially_linear:
         design = on_comparable_rows(design, comparable_rows(design))
         variance = variance.fitted_to(design)
+    if has_plugin_lasso(learner):  # its penalty would drop the levels of a category one by one
+        design = with_whole_categories(design)
     known = known_propensities(design, propensity, target)
 
     # Split the sample, several times over.

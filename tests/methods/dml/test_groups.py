@@ -93,6 +93,61 @@ def test_slopes_within_clusters_are_not_hidden_from_their_fold():
     assert fit.coef["d"] == pytest.approx(el.ols("y ~ d | g * x", data).coef["d"], rel=1e-6)
 
 
+def with_slopes(count=40, size=30):
+    """Each group's slope on x confounds d and t, and the clusters `c` cross the groups."""
+    data = grouped(count, size).assign(c=np.arange(count * size) % 29)
+    chance = expit(data.a * data.x)
+    return data.assign(
+        d=lambda f: f.a * f.x + f.v,
+        t=1 * (np.random.default_rng(2).random(len(data)) < chance),
+        y=lambda f: f.d + 2 * f.a * f.x + f.rest,
+        yt=lambda f: f.t + 2 * f.a * f.x + f.rest,
+        year=lambda f: 2000 + f.c % 7,
+        half=lambda f: np.where(f.c % 2, "odd", "even"),
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "c"}, {"cluster": "g", "weights": "w"}])
+@pytest.mark.parametrize(
+    "controls",
+    ["g * x", "g:x", "g * (x + year)", "g * half * x", "C(g, contr.sum) * x", "g * x + fe(year)"],
+)
+def test_the_slopes_of_many_groups_are_adjusted_for_as_in_ols(controls, options):
+    data = with_slopes().assign(x=lambda f: f.x.mask(f.index % 97 == 0))
+    fit = el.dml(f"y ~ d | {controls}", data, **options, **QUICK | {"learner": "linear"})
+    plain = el.ols(f"y ~ d | {controls}", data, **options)
+    assert fit.coef["d"] == pytest.approx(plain.coef["d"], abs=plain.se["d"] / 3)
+    if "cluster" not in options:
+        assert fit.se["d"] == pytest.approx(plain.se["d"], rel=0.1)
+
+
+def test_pooled_levels_share_one_slope():
+    formula, data = "y ~ d | g + i(g, x, ref=c('g0', 'g1', 'g2')) + x", with_slopes(60, 10)
+    fit = el.dml(formula, data, **QUICK)
+    assert fit.coef["d"] == pytest.approx(el.ols(formula, data).coef["d"], rel=1e-6)
+
+
+def test_no_penalty_leaves_the_groups_slopes_to_confound_an_average_effect():
+    fit = el.dml("yt ~ t | g * x", with_slopes(100, 15), estimand="ate", cluster="c", **QUICK)
+    assert_near(fit, 1, 0.1)
+
+
+def test_a_treatment_that_is_each_groups_own_trend_is_refused():
+    with pytest.raises(el.DataError, match="treatment d is explained exactly by the controls"):
+        el.dml("y ~ d | g * x", with_slopes().assign(d=lambda f: f.a * f.x), **QUICK)
+
+
+def test_an_arm_that_its_groups_explain_exactly_does_not_borrow_the_others_outcomes():
+    data = grouped(6, 200).assign(t=np.arange(1200) % 2).assign(y=lambda f: f.a + f.t * (2 + f.v))
+    assert_near(el.dml("y ~ t | x + fe(g)", data, estimand="ate", **QUICK), 2, 0.1)
+
+
+def test_the_plugin_lasso_keeps_every_level_of_a_confounding_category():
+    data, options = grouped(20, 20).assign(y=lambda f: f.d + f.rest), {"learner": "post_lasso"}
+    fit, kept = (el.dml(f"y ~ d | x + {g}", data, **options) for g in ("g", "always(g)"))
+    assert fit.coef["d"] == pytest.approx(kept.coef["d"])
+
+
 def test_classifiers_and_known_propensities_take_groups():
     data = grouped().assign(y=lambda f: f.t + f.rest, p=lambda f: expit(f.a))
     learner = {"outcome": "lasso", "treatment": LogisticRegression()}
