@@ -2,7 +2,8 @@
 
 import re
 
-from docutils.writers.html5_polyglot import HTMLTranslator
+from docutils import nodes
+from latex2mathml.converter import convert
 
 import econml_lite as el
 
@@ -41,8 +42,15 @@ def as_plain_text(app, what, name, thing, options, lines):
         lines[0] = f": {lines[0]}"  # or the words before a colon would pass for its type
 
 
+def write_mathml(writer, node):
+    """Browsers set MathML themselves, with no script and no network."""
+    if isinstance(node, nodes.math_block):
+        writer.body.append(f'<div class="math">{convert(node.astext(), display="block")}</div>')
+    else:
+        writer.body.append(convert(node.astext()))
+    raise nodes.SkipNode
+
+
 def setup(app):
     app.connect("autodoc-process-docstring", as_plain_text, priority=400)  # before napoleon
-    # Docutils writes MathML, which browsers set with no script and no network.
-    inline, block = (HTMLTranslator.visit_math, None), (HTMLTranslator.visit_math_block, None)
-    app.add_html_math_renderer("mathml", inline, block)
+    app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
