@@ -16,6 +16,7 @@ from ..inference.results import Fit
 from ..model_frame.request import expression_node
 from ..model_frame.sharing import sharing
 from ..model_frame.subsets import samples
+from ..numerics.progress import progress, tracked
 from ..numerics.rows import Array
 from ..reading.partitions import DaskFrame, open_source
 from .fits import Fits
@@ -35,6 +36,7 @@ common_sample
 def with_many_fits(estimate: Callable[..., Fit]) -> Callable[..., Any]:
     """The verb, with the options and the formula terms that ask for several fits."""
     signature = inspect.signature(estimate)
+    estimate = progress(estimate.__name__)(estimate)  # a clock, unless it counts its own steps
 
     @wraps(estimate)
     def call(
@@ -88,7 +90,7 @@ def _fit_all(
     for rung in rungs if split else ():
         rung.reserved = [*rung.reserved, split]  # type: ignore[list-item]
     fits = Fits()
-    for rows, title in chosen:
+    for rows, title in tracked(chosen, "Samples") if len(chosen) > 1 else chosen:
         with sharing() if len(rungs) > 1 else nullcontext():
             named = title if len(chosen) > 1 or len(rungs) == 1 else ""
             fits += _fit_each(fit_one, rungs, _rows_of(table, rows, title), named)
@@ -100,7 +102,7 @@ def _fit_each(
 ) -> Fits:
     fits, titles = [], []
     name_outcome = len({rung.outcome for rung in rungs}) > 1
-    for rung in rungs:
+    for rung in tracked(rungs, "Fits") if len(rungs) > 1 else rungs:
         try:
             fits.append(fit_one(rung, data))
         except (FormulaError, DataError) as error:

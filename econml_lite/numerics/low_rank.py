@@ -13,9 +13,16 @@ import numpy as np
 from ..errors import DataError
 from .absorb import two_way_effects
 from .descent import Trial, descend
+from .threads import one_thread
 
-# From singular values, largest first, to the share of each that is kept and the penalty paid.
-Shrinkage = Callable[[np.ndarray], tuple[np.ndarray, float]]
+FEW_COLUMNS = 50  # with fewer, finding all the singular values is as quick as finding some
+
+
+class Shrinkage(NamedTuple):
+    """From singular values, largest first, to the share of each that is kept and the penalty."""
+
+    apply: Callable[[np.ndarray], tuple[np.ndarray, float]]
+    most: int | None = None  # that it may keep
 
 
 def shrink_by(threshold: float) -> Shrinkage:
@@ -25,12 +32,12 @@ def shrink_by(threshold: float) -> Shrinkage:
         kept = np.maximum(values - threshold, 0.0)
         return kept / np.where(kept > 0, values, 1.0), threshold * kept.sum()
 
-    return rule
+    return Shrinkage(rule)
 
 
 def keep_largest(rank: int) -> Shrinkage:
     """The rule that minimises |residual|^2 at a given rank: principal components."""
-    return lambda values: (1.0 * (np.arange(len(values)) < rank), 0.0)
+    return Shrinkage(lambda values: (np.ones(len(values)), 0.0), rank)
 
 
 def demean(panels: np.ndarray, root: np.ndarray | None = None) -> np.ndarray:
@@ -62,6 +69,12 @@ def remove_effects(panels: np.ndarray, mass: np.ndarray) -> np.ndarray:
     return panels - (by_unit.T[:, :, None] + by_period.T[:, None, :]).reshape(panels.shape)
 
 
+def observed_cells(panels: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """Those of a panel, unit by unit; or a column of them for each of a stack. It may be a view."""
+    flat = panels.reshape(*panels.shape[:-2], observed.size)
+    return (flat if observed.all() else flat.compress(observed.ravel(), axis=-1)).T
+
+
 def cell_weights(observed: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """Each observed cell gets its unit's weight. Without weights, this is just the mask."""
     return observed if weights is None else observed * weights[:, None]
@@ -72,12 +85,30 @@ def low_rank_part(matrix: np.ndarray, rule: Shrinkage) -> tuple[np.ndarray, int,
     if matrix.shape[0] < matrix.shape[1]:
         part, rank, penalty = low_rank_part(matrix.T, rule)
         return part.T, rank, penalty
-    # Several times faster than an SVD, and as accurate for the large values that are kept.
-    squares, vectors = np.linalg.eigh(matrix.T @ matrix)
-    shares, penalty = rule(np.sqrt(np.abs(squares[::-1])))
+    values, vectors = _leading(matrix, rule.most)
+    shares, penalty = rule.apply(values)
     rank = int(np.count_nonzero(shares))
-    top = np.ascontiguousarray(vectors[:, ::-1][:, :rank])
+    top = np.ascontiguousarray(vectors[:, :rank])
     return (matrix @ top * shares[:rank]) @ top.T, rank, penalty
+
+
+def _leading(tall: np.ndarray, count: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """The `count` largest singular values, or all, and their right vectors.
+
+    The Gram matrix is several times faster than an SVD, and as accurate for the large values.
+    """
+    width = tall.shape[1]
+    if count == 0:
+        return np.zeros(0), np.zeros((width, 0))
+    gram = tall.T @ tall
+    if count is None or width < max(FEW_COLUMNS, 4 * count):
+        squares, vectors = np.linalg.eigh(gram)
+    else:
+        from scipy.linalg import eigh
+
+        with one_thread():  # SciPy's threads would fight with NumPy's
+            squares, vectors = eigh(gram, subset_by_index=(width - count, width - 1))
+    return np.sqrt(np.abs(squares[::-1][:count])), vectors[:, ::-1][:, :count]
 
 
 def largest_singular_value(matrix: np.ndarray) -> float:
@@ -90,7 +121,7 @@ def principal_components(matrix: np.ndarray, rank: int) -> tuple[np.ndarray, np.
     if matrix.shape[0] < matrix.shape[1]:
         vectors = np.linalg.svd(matrix, full_matrices=False)[2].T
     else:
-        vectors = np.linalg.eigh(matrix.T @ matrix)[1][:, ::-1]
+        vectors = _leading(matrix, rank)[1]
     factors = vectors[:, :rank] * np.sqrt(matrix.shape[1])
     factors *= np.sign(factors[np.abs(factors).argmax(axis=0), np.arange(rank)])
     return matrix @ factors / matrix.shape[1], factors

@@ -19,6 +19,7 @@ from ...numerics.least_squares import LeastSquares
 from ...numerics.leave_out import LEVERAGE_OF_ONE
 from ...numerics.logistic import logistic
 from ...numerics.matrix import Matrix, check_memory
+from ...numerics.progress import tracked
 from ...numerics.rows import Array
 from .did_cells import Averages, Cells, Effects
 from .did_doubly_robust import pull_on_logit
@@ -161,7 +162,7 @@ def compare_cross_sections(
     used, compared = np.zeros(len(key), dtype=bool), np.zeros(n_members, dtype=bool)
     influence, pull = _ByMember(sample), _ByMember(sample)
     comparer = _Comparer(sample, clip, unshrink)
-    for g, own in enumerate(adopting.tolist()):
+    for g, own in enumerate(tracked(adopting.tolist(), "Cohorts")):
         start, size = dates[own], sample.weights[date == own].sum()
         clean = np.broadcast_to(rules.clean(dates, start, n_periods), counts.T.shape)
         seen = (counts[own] > 0) & counts[clean[0]].any(axis=0)

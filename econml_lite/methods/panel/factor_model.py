@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ...numerics.low_rank import LowRankFit, LowRankProblem, keep_largest, shrink_by
+from ...numerics.low_rank import LowRankFit, LowRankProblem, keep_largest, observed_cells, shrink_by
+from ...numerics.progress import tracked
 
 
 def typical_depth(observed: np.ndarray) -> float:
@@ -35,7 +36,10 @@ def fit_factors(
     if rank is not None:
         return problem.solve(keep_largest(rank), pilot).checked()
     ranks = range(most_factors(observed) + 1)
-    fits = [problem.solve(keep_largest(r), pilot, tolerance=3e-3) for r in ranks]
+    fits = [
+        problem.solve(keep_largest(r), pilot, tolerance=3e-3)
+        for r in tracked(ranks, "Counting factors")
+    ]
     rounding = (1e-7 * np.linalg.norm(y)) ** 2 + 1e-300  # which no factor should be chosen to fit
     squares = np.maximum([2 * fit.objective for fit in fits], rounding)
     prices = [chance_improvement(observed, r) for r in ranks]
@@ -71,15 +75,15 @@ def residual_response(
     """
     residual = y - fit.fitted
     rest = y - np.tensordot(fit.slopes[:treatments], x[:treatments], 1)
-    size = max(np.linalg.norm(residual[observed]), 1e-6 * np.linalg.norm(y)) or 1.0
+    size = max(np.linalg.norm(observed_cells(residual, observed)), 1e-6 * np.linalg.norm(y)) or 1.0
     responses = []
-    for d in x[:treatments]:
+    for d in tracked(x[:treatments], "Standard errors"):
         step = 1e-3 * size / np.linalg.norm(d)
         moved = rest - step * d
         start = fit._replace(slopes=fit.slopes[treatments:], fitted=moved - residual)
         problem = LowRankProblem(moved, x[treatments:], observed, weights)
         refitted = problem.solve(keep_largest(fit.rank), start).checked().fitted
-        responses.append((residual - (moved - refitted))[observed] / step)
+        responses.append(observed_cells(residual - (moved - refitted), observed) / step)
     return np.transpose(responses)
 
 

@@ -14,7 +14,7 @@ from ...inference.uncertainty import Caution, Uncertainty
 from ...inference.variances.base import Variance
 from ...inference.variances.choice import choose
 from ...numerics.least_squares import LeastSquares
-from ...numerics.low_rank import remove_effects
+from ...numerics.low_rank import observed_cells, remove_effects
 from ...numerics.matrix import Matrix
 from ...numerics.rows import Array, Groups, group_sums
 from .factor_fit import FactorFit, check_room, labelled_components, rank_notes
@@ -90,14 +90,14 @@ def interactive_effects(
     y, x, names, _, notes = within_variables(panel)
     check_room(panel, factors, len(x))
     sizes = panel.steady_weights("interactive_effects")
-    mass = panel.mass[observed][:, None]
+    mass = panel.cells(panel.mass)[:, None]
 
     # Step 1: least squares for the slopes, the loadings and the factors together.
     fit = fit_factors(y, x, observed, factors, sizes)
-    residual, slopes = (y - fit.fitted)[observed], fit.slopes.copy()
+    residual, slopes = panel.cells(y - fit.fitted), fit.slopes.copy()
 
     # Step 2: the part of each treatment that the controls and the factors cannot mimic.
-    d, z = x[:k, observed].T, residual_response(y, x, observed, fit, k, sizes)
+    d, z = panel.cells(x[:k]), residual_response(y, x, observed, fit, k, sizes)
     _check_identified(d * mass**0.5, z * mass**0.5, names[:k])
     instruments, bread = z, np.linalg.inv((mass * z).T @ d)
 
@@ -165,9 +165,10 @@ def _safe_instruments(panel: Panel, x: Array, z: Array) -> tuple[Array, list[str
 
 
 def _clusters_of_cells(panel: Panel) -> dict[str, Groups]:
-    rows = panel.row[panel.observed]
+    rows = panel.cells(panel.row)
     clusters = {name: Groups(g.codes[rows], g.count) for name, g in panel.design.clusters.items()}
-    units = Groups(np.nonzero(panel.observed)[0], len(panel.units))
+    count = len(panel.units)
+    units = Groups(np.repeat(np.arange(count), panel.observed.sum(axis=1)), count)
     return clusters or {str(panel.units.name): units}
 
 
@@ -180,7 +181,7 @@ def _uncertainty(
 ) -> Uncertainty:
     """`directions` say how each cell's outcome moves the treatments' slopes, per unit of weight."""
     n, k = directions.shape
-    mass = panel.mass[panel.observed][:, None]
+    mass = panel.cells(panel.mass)[:, None]
     regressors = np.linalg.solve((mass * directions).T @ directions, directions.T).T
     # Whatever is fitted within a cluster, as loadings are within units, costs it no freedom.
     spent = (rank + 1) * (len(panel.periods) - rank - 1) + 1 + len(x)
@@ -213,26 +214,31 @@ def _informative_clusters(x: Array, k: int, observed: Array, variance: Variance)
     The period effects spread it a little, so a cluster that may hold it all is checked exactly.
     """
     counts = np.full(k, np.inf)
-    for j in range(k):
-        own = _own_variation(x[:, observed], j)
+    for j, own in enumerate(_own_variation(observed_cells(x, observed), k).T):
         for groups in variance.clusters.values():
             counts[j] = min(counts[j], _effective_count(own[:, None], groups)[0])
             shares = group_sums(own**2, groups.codes, groups.count) / (own @ own)
             if shares.max() > 0.25:
                 others = observed.copy()
                 others[observed] = groups.codes != shares.argmax()
-                left = _own_variation(remove_effects(x, others)[:, others], j)
+                left = _less_the_others(observed_cells(remove_effects(x, others), others), j)
                 if np.linalg.norm(left) < 1e-7 * np.linalg.norm(own):
                     counts[j] = 1
     return counts
 
 
-def _own_variation(regressors: Array, j: int) -> Array:
-    """One regressor, less what the others explain."""
-    if len(regressors) == 1:
-        return regressors[0]
-    others = Matrix.with_intercept(np.delete(regressors, j, axis=0).T)
-    return LeastSquares(others, regressors[j][:, None]).residuals[:, 0]
+def _own_variation(regressors: Array, k: int) -> Array:
+    """Each of the first `k` columns, less what the others explain. None may be redundant."""
+    root = LeastSquares(Matrix.of(regressors), regressors[:, :0]).inverse_root
+    inverse = root @ root[:k].T
+    return Matrix.of(regressors).matvec(inverse / np.diag(inverse))
+
+
+def _less_the_others(regressors: Array, j: int) -> Array:
+    if regressors.shape[1] == 1:
+        return regressors[:, 0]
+    others = Matrix.with_intercept(np.delete(regressors, j, axis=1))
+    return LeastSquares(others, regressors[:, [j]]).residuals[:, 0]
 
 
 def _check_identified(d: Array, z: Array, treatments: list[str]) -> None:

@@ -16,9 +16,9 @@ from ...model_frame.build import build_design
 from ...model_frame.design import Design
 from ...model_frame.requirements import require_intercept, require_treatment
 from ...numerics.least_squares import LeastSquares
-from ...numerics.low_rank import LowRankProblem, remove_effects
+from ...numerics.low_rank import LowRankProblem, observed_cells, remove_effects
 from ...numerics.matrix import Matrix, check_memory
-from ...numerics.rows import Array, Groups
+from ...numerics.rows import Array, Groups, side_by_side
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +38,10 @@ class Panel:
         """A column as a units x periods array, or several as a stack of them."""
         cells = np.take(values.T, self.row, axis=-1)
         return cells if self.observed.all() else np.where(self.observed, cells, empty)
+
+    def cells(self, panels: Array) -> Array:
+        """The observed cells of a panel, unit by unit; of a stack, one column for each panel."""
+        return observed_cells(panels, self.observed)
 
     @cached_property
     def weights(self) -> Array | None:
@@ -178,8 +182,10 @@ def within_variables(panel: Panel) -> Within:
     levels, dummies = _group_dummies(panel)
     names = levels + design.x.names
     check_memory(observed.size, 3 * (first + len(names)), "This panel")
-    values = np.hstack([targets.values, *dummies, design.x.array]) if names else targets.values
-    within = remove_effects(panel.wide(values, 0.0), observed) * observed
+    values = side_by_side(targets.values, *dummies, design.x.array) if names else targets.values
+    within = remove_effects(panel.wide(values, 0.0), observed)
+    if not observed.all():
+        within *= observed
     cells = within.reshape(len(within), -1).T
     targets = targets.holding(cells[:, :first]).check(by="the unit and period effects")
     if len(within) == 2:

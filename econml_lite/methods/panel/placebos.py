@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ...numerics.progress import tracked
 from .adoption import treated_cells
 
 # From a stack of lists of units, and the units whose parts they play, to a stack of panels of gaps.
@@ -105,7 +106,7 @@ def placebo_gaps(
     parts = np.append(np.flatnonzero(adoption < periods), never[len(dates) :])
     batch = max(BATCH_CELLS // (periods * max(len(never), periods)), 1)
     effects, paths, weights = [], [], weights[adoption < periods]
-    for first in range(0, len(orders), batch):
+    for first in tracked(range(0, len(orders), batch), "Placebos"):
         gaps = estimator(orders[first : first + batch], parts)[:, : len(dates)]
         effects.append(average_effect(gaps, dates, weights))
         paths.append(by_event_time(gaps, dates, weights))
@@ -119,7 +120,7 @@ def bootstrap_effects(
     rng, periods = np.random.default_rng(seed), weights.shape[1]
     groups = [np.flatnonzero(adoption < periods), np.flatnonzero(adoption == periods)]
     effects = []
-    for _ in range(draws):
+    for _ in tracked(range(draws), "Bootstrap"):
         rows = np.concatenate([rng.choice(group, len(group)) for group in groups])
         gaps = estimator(rows[None], rows)[0]
         effects.append(average_effect(gaps, adoption[rows], weights[rows]))
