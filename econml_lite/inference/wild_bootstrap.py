@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import FormulaError, check_choice, check_count, check_level, plural
+from ..numerics.progress import tracked
 from ..numerics.rows import Array, Groups
 from ..report import summary as summaries
 from ..report.numbers import pvalue
@@ -193,7 +194,7 @@ def _equation(influences: Sequence[Influence], combination: Array) -> tuple[Infl
 def _picks(choices: int, count: int, draws: int, every: bool, seed: int) -> Iterator[Array]:
     """Blocks of draws, in each of which every cluster picks one weight."""
     generator, size = np.random.default_rng(seed), max(DRAW_CELLS // count, 8)
-    for start in range(0, draws, size):
+    for start in tracked(range(0, draws, size), "Wild bootstrap"):
         numbers = np.arange(start, min(start + size, draws))
         if every:
             yield numbers[:, None] // choices ** np.arange(count) % choices

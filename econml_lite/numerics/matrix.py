@@ -85,6 +85,10 @@ class Matrix:
         shift = np.r_[0.0, typical_row(example_rows(values))]
         return Matrix.of(_shifted_with_ones(values, shift), None, shift)
 
+    def after_intercept(self) -> "Matrix":
+        """These columns, which have no shift yet, with an intercept before them."""
+        return Matrix.with_intercept(self.to_array())
+
     def gram(self, weights: Array | None = None) -> Array:
         """X'WX."""
         return self.moments(np.empty((self.n_rows, 0)), weights)[0]

@@ -114,7 +114,6 @@ class SparseMatrix(Matrix):
         return SparseMatrix(dense, thin, np.r_[self.is_sparse, is_sparse[first:]], shift)
 
     def after_intercept(self) -> "SparseMatrix":
-        """These columns, which have no shift yet, with an intercept before them."""
         ours, is_sparse = Matrix.with_intercept(self.dense), np.r_[False, self.is_sparse]
         shift = np.zeros(len(is_sparse))
         shift[~is_sparse] = ours.shift

@@ -125,7 +125,8 @@ class Variance:
         """The same, without the standard errors that the data cannot support."""
         found = self._supported(*influences)
         if self.independent_units and len(self.clusters) < 2:
-            source = Source(influences, next(iter(self.clusters.values()), None))
+            lean = [replace(each, cluster_grams=None) for each in influences]  # and with no caches
+            source = Source(lean, next(iter(self.clusters.values()), None))
             return replace(found, source=source)
         return found
 

@@ -75,16 +75,10 @@ def _weights_are_counts(found: Estimate) -> bool:
 
 
 def _can_condition(likelihood: Likelihood, short: Sequence[Groups]) -> bool:
-    """It takes one way of grouping, a 0/1 outcome, and weights that are alike within a group.
-
-    Every row counts in its group's total, so one with next to no weight would still have a say.
-    """
-    y, weights, groups = likelihood.y, likelihood.weights, short[0]
-    if len(short) > 1 or len(y) > LONGEST_CONDITIONAL * groups.count or sums(y * (1 - y)):
-        return False
-    if weights is None:
-        return True
-    return not sums(weights < LIGHTEST * take_rows(groups.homes(weights), groups.codes))
+    """It takes one way of grouping, and a 0/1 outcome."""
+    y, groups = likelihood.y, short[0]
+    is_short = len(y) <= LONGEST_CONDITIONAL * groups.count
+    return len(short) == 1 and is_short and not sums(y * (1 - y))
 
 
 def corrected(found: Estimate, correction: Correction) -> Estimate:
@@ -135,8 +129,17 @@ def _given_the_totals(likelihood: Likelihood, index: Array, groups: Groups) -> t
     For the probit they remain only through the slight curvature of its log odds.
     """
     family, y = likelihood.family, likelihood.y
-    mean = by_row(family.mean)
-    yes, no = _chances_given_totals(mean(index), mean(-index), y, groups)
+    mean, prior = by_row(family.mean), likelihood.weights
+    chances = mean(index), mean(-index)
+    yes, no = _chances_given_totals(*chances, y, groups)
+    if prior is not None:
+        # A row with next to no weight must not have a say through the total that it is part of.
+        # So for the other rows, its outcome is taken as given too.
+        light = prior < LIGHTEST * take_rows(groups.homes(prior), groups.codes)
+        if sums(light):
+            given = np.where(light, y, chances[0]), np.where(light, 1 - y, chances[1])
+            others = _chances_given_totals(*given, y, groups)
+            yes, no = np.where(light, yes, others[0]), np.where(light, no, others[1])
     # The derivative of the log odds is the gap between the scores of a one and of a zero.
     steepness = by_row(_steepness)(family, index)
     variance = np.maximum(yes * no, TINY)
@@ -144,7 +147,7 @@ def _given_the_totals(likelihood: Likelihood, index: Array, groups: Groups) -> t
     total, squares = (group_sums(v, groups.codes, groups.count) for v in (variance, variance**2))
     inflation = take_rows(1 / np.clip(1 - squares / total**2, 0.5, 1), groups.codes)
     residual = (y * no - (1 - y) * yes) / (steepness * variance * inflation)
-    return residual, weighted(steepness**2 * variance * inflation, likelihood.weights)
+    return residual, weighted(steepness**2 * variance * inflation, prior)
 
 
 def _steepness(family: Family, index: Array) -> Array:

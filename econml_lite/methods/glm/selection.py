@@ -9,11 +9,10 @@ import numpy as np
 from ...learning.plugin_lasso import PluginLasso, PluginPenalty
 from ...model_frame.design import Design
 from ...model_frame.related import keeping
-from ...numerics.absorb import absorb
+from ...numerics.absorb import absorb_beside
 from ...numerics.families import Family
-from ...numerics.matrix import Matrix
 from ...numerics.rows import Array, side_by_side
-from .estimation import Estimate, Remaining, estimate
+from .estimation import Estimate, Remaining, estimate, regressors_of
 
 MAX_ROUNDS = 10
 
@@ -57,12 +56,9 @@ def _lasso(
     design = rows.applied_to(design)
     targets = side_by_side(_working_outcome(found), design.d.array)
     if design.effects:
-        blocks = [targets, *design.x.blocks(), *design.d.blocks()]
-        left = absorb(blocks, list(design.effects.values()), found.weights).left
-        targets, matrix = (
-            left[:, : targets.shape[1]],
-            Matrix.with_intercept(left[:, targets.shape[1] :]),
-        )
+        columns = regressors_of(design)
+        absorbed, left = absorb_beside([targets], columns.matrix, columns.effects, found.weights)
+        targets, matrix = absorbed.left, left.after_intercept()
     else:
         matrix = design.x.matrix().joined(design.d.matrix())
     clusters = list(design.clusters.values())

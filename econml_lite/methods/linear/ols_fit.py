@@ -138,7 +138,7 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
             _refit=refit,
             _variance=variance,
             _within=within,
-            _score=score,
+            _score=score and replace(score, cluster_grams=None),
             _estimator=estimator,
             _instruments=instruments,
             **uncertainty.fields(),

@@ -128,7 +128,14 @@ def test_the_correction_removes_most_of_the_bias(verb, weights):
     assert el.fit(*call, weights=weights, bias_correction=False).coef["x"] > 0.7 * 1.2
     fit = el.fit(*call, weights=weights)
     assert fit.coef["x"] == pytest.approx(0.7, rel=0.12)
-    assert ("first-order" in " ".join(fit.warnings)) == (weights == "I(w^4)")
+    assert fit.facts["Bias correction"] == "conditional (unit)"
+
+
+def test_a_row_with_next_to_no_weight_has_no_say_through_its_groups_total():
+    data = panel(300, 4)
+    light = (data.time == 0) & (data.unit % 3 == 0)
+    fit = el.logit("y ~ d + x | fe(unit)", data.assign(w=np.where(light, 1e-7, 1)), weights="w")
+    np.testing.assert_allclose(fit.coef, el.logit("y ~ d + x | fe(unit)", data[~light]).coef, 1e-5)
 
 
 @pytest.mark.parametrize("verb", ["logit", "probit", "poisson"])
