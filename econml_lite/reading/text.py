@@ -18,6 +18,7 @@ from .cells import FIRST_ROWS, NUMBER, find_header, table_from_cells
 from .column_types import MISSING, Cells, Conventions, in_threads, is_text, tidied
 from .encoding import blocks, encoding_of
 
+_QUOTED = re.compile(r'(?<![^\s,;|])("[^"]*("|$))+')
 _REMARK = re.compile(r"# |[^\W\d_][\w ]*: ")
 
 
@@ -59,7 +60,7 @@ def _lines(content: pa.Buffer) -> Iterator[str]:
 
 def _separator(head: str) -> str:
     """The character that most often splits a line and the next into as many cells."""
-    lines = re.sub(r'"[^"]*("|$)', "0", head).splitlines()[:100]
+    lines = _QUOTED.sub("0", head).splitlines()[:100]
     lines = [line.strip(" ") for line in lines if not _REMARK.match(line)]
 
     def agreement(separator: str) -> int:
@@ -70,7 +71,7 @@ def _separator(head: str) -> str:
         return len(alike)
 
     best = max("\t;|, ", key=agreement)  # a tie goes to the one that is rarer within cells
-    return best if agreement(best) else ","
+    return best if agreement(best) else max(",\t;|", key="".join(lines[:1]).count)
 
 
 def _rows(content: pa.Buffer, separator: str) -> Iterator[list[str]]:
