@@ -126,11 +126,11 @@ def as_numeric(memory: Memory, x: Value) -> Array:
 
 def _read_numbers(text: Factor) -> Array:
     parsed = pd.to_numeric(pd.Series(text.levels, dtype=object), errors="coerce").to_numpy(float)
-    if len(parsed) > 1 and np.isnan(parsed).all():  # one word alone may stand for missing
-        _refuse_unknown_codes(text)
     for at in np.flatnonzero(np.isnan(parsed)).tolist():
         if any(map(str.isdigit, text.levels[at])):
             raise Misuse(f"{text.levels[at]!r} cannot be read as a number. Clean the column first.")
+    if len(parsed) > 1 and np.isnan(parsed).all():  # one word alone may stand for missing
+        _refuse_unknown_codes(text)
     return np.append(parsed, np.nan)[text.codes]
 
 

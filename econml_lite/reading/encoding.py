@@ -11,6 +11,7 @@ _BLOCK = 2**18  # bytes
 _READ = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _CODE_PAGES = [f"cp{page}" for page in (*range(1250, 1258), 850, 874, 932, 949)]
 _CODE_PAGES += ["gb18030", "big5", "koi8-r", "iso8859-2", "mac-roman"]
+_SYMBOLS = "®™©°²µ£€–—’\u00a0".encode("cp1252")  # which belong to no language
 
 
 def blocks(content: bytes | pa.Buffer) -> Iterator[bytes]:
@@ -37,7 +38,8 @@ def _refuse_other_code_pages(sample: bytes) -> None:
 
     lines = [line for line in sample.splitlines() if not line.isascii()][:2000]
     words = dict.fromkeys(re.findall(rb"[A-Za-z]{0,30}[\x80-\xff][@-\xff]*", b" ".join(lines)))
-    text = b" %b " % b" ".join(word for word in words if len(word) > 1)
+    accented = [w for w in words if len(w) > 1 and not w.translate(None, _SYMBOLS).isascii()]
+    text = b" ".join([b"", *accented, b""])
     best, *others = chardet.detect_all(text, ignore_threshold=True, include_encodings=_CODE_PAGES)
     close = [best, *(each for each in others if each["confidence"] >= 0.75 * best["confidence"])]
     readings = [text.decode(each["encoding"] or "cp1252", "replace") for each in close]

@@ -386,7 +386,9 @@ def test_another_code_page_is_refused_and_not_garbled(read, encoding, words):
         read(text.encode(encoding))
 
 
-@pytest.mark.parametrize("word", ["£", "Côte d’Ivoire", "18–24", "São Paulo", "männlich", "España"])
+@pytest.mark.parametrize(
+    "word", ["£", "Melt®", "Côte d’Ivoire", "18–24", "São Paulo", "männlich", "España"]
+)
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
 def test_a_first_accent_far_down_is_read(read, word, encoding):
     text = "g,y\n" + f"{'a' * 200},1\n" * 3000 + f"{word},2\n"
