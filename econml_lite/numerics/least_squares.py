@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from . import lapack
-from .matrix import Matrix, upper_triangle
+from .matrix import Matrix, PartitionedMatrix, upper_triangle
 from .rows import Array, weighted
 from .sparse_matrix import SparseMatrix
 
@@ -51,8 +51,7 @@ class LeastSquares:
             self._factor_rows()
             self.coef, rounds = np.zeros((matrix.n_columns, targets.shape[1])), 3
         for _ in range(rounds):  # regressing the residual again wins back lost digits
-            residuals = matrix.residuals(targets, self.coef)
-            self.coef += self._solve(matrix.crossprod(weighted(residuals, weights)))
+            self.coef += self._solve(self._unexplained(extended=small))
 
     @property
     def rank(self) -> int:
@@ -68,6 +67,14 @@ class LeastSquares:
         both = self.matrix.residuals_and_squares(self.targets, self.coef, self.inverse_root)
         self.residuals, squares = both  # fills that cache on the way
         return weighted(squares, self.weights)
+
+    def _unexplained(self, extended: bool) -> Array:
+        """X'W times the residuals. Both steps cancel, so their rounding limits the refinement."""
+        if extended and not isinstance(self.matrix, PartitionedMatrix):
+            rows = self.matrix.to_array().astype(np.longdouble)
+            return (rows.T @ weighted(self.targets - rows @ self.coef, self.weights)).astype(float)
+        residuals = self.matrix.residuals(self.targets, self.coef)
+        return self.matrix.crossprod(weighted(residuals, self.weights))
 
     def _solve(self, cross: Array) -> Array:
         return self.inverse_root @ (self.inverse_root.T @ cross)
