@@ -54,7 +54,9 @@ class Part:
         if not intercept:
             return Matrix(rows, self.variables.index)
         shift = np.r_[0.0, typical_row(rows)[1:]] if shift is None else shift
-        return Matrix(replace(rows, shift=shift), self.variables.index, shift)
+        return Matrix(
+            replace(rows, shift=shift), self.variables.index, shift, self.variables.counts
+        )
 
     @cached_property
     def array(self) -> Array:

@@ -36,6 +36,7 @@ class Variables:
     values: dict[str, Value]
     index: Array | None
     n_stored: int
+    counts: Array | None = None  # of the rows at each position, if they are known
 
     def per_row(self, key: str) -> Value:
         return self.values[key] if self.index is None else take(self.values[key], self.index)
@@ -148,7 +149,7 @@ class Sample:
             if not once((_is_clean, value), partial(_is_clean, value)):
                 self._inspect(nodes[key], value if cells is None else take(value, cells.codes))
         size = self.table.n_rows if cells is None else cells.count
-        return Variables(values, None if cells is None else cells.codes, size)
+        return Variables(values, None if cells is None else cells.codes, size, evaluator.counts)
 
     def drop_incomplete(self) -> None:
         incomplete = np.zeros(self.table.n_rows, dtype=bool)

@@ -66,7 +66,15 @@ class Matrix:
     Build one with `Matrix.of` wherever the rows may be in partitions.
     """
 
-    def __init__(self, rows: Rows, index: Array | None = None, shift: Array | None = None):
+    def __init__(
+        self,
+        rows: Rows,
+        index: Array | None = None,
+        shift: Array | None = None,
+        counts: Array | None = None,
+    ):
+        """`counts` says how often the index holds each stored row, if that is known already."""
+        self._counts = counts
         self.n_stored, self.n_columns = rows.shape
         self.rows = rows[:] if self.n_stored * self.n_columns <= KEPT_CELLS else rows
         self.index = index
@@ -311,7 +319,11 @@ class Matrix:
 
     def _mass(self, weights: Array | None) -> Array | None:
         """The total weight that rests on each stored row."""
-        return weights if self.index is None else np.bincount(self.index, weights, self.n_stored)
+        if self.index is None:
+            return weights
+        if weights is None and self._counts is not None:
+            return self._counts
+        return np.bincount(self.index, weights, self.n_stored)
 
     def _per_stored_row(self, values: Array) -> Array:
         return values if self.index is None else group_sums(values, self.index, self.n_stored)
@@ -332,6 +344,8 @@ def _squared_lengths(columns: Array) -> Array:
 
 def _moments(block: Array, targets: Array, mass: Array | None) -> tuple[Array, Array]:
     """X'WX and X'Y."""
+    if block.shape[1] == 1:  # which is symmetric anyhow, and so needs no roots
+        return products(weighted(block, mass), block), products(block, targets)
     scaled = block if mass is None else block * np.sqrt(mass)[:, None]
     return products(scaled, scaled), products(block, targets)
 

@@ -57,9 +57,15 @@ def sums(values: Array, weights: Array | None = None) -> Array:
 
 @summed
 def sums_of_squares(values: Array, weights: Array | None = None) -> Array:
-    if weights is None:
-        return np.einsum("i...,i...->...", values, values)
-    return np.einsum("i,i...,i...->...", weights, values, values)
+    def in_block(rows: slice) -> Array:
+        block = values[rows]
+        if weights is None:
+            return np.einsum("i...,i...->...", block, block)
+        return np.einsum("i,i...,i...->...", weights[rows], block, block)
+
+    if len(values) < LONG:
+        return in_block(slice(None))
+    return np.sum(in_blocks(in_block, len(values)), axis=0)
 
 
 def means(values: Array, weights: Array | None = None) -> Array:
