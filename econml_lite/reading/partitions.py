@@ -11,6 +11,7 @@ import pandas as pd
 
 from ..errors import DataError
 from ..numerics.partitioned import NEEDS_MEMORY
+from ..numerics.progress import progress
 from ..numerics.threads import one_thread
 from .arrow import from_arrow
 from .catalogue import is_catalogued
@@ -141,8 +142,13 @@ class Parquet:
 
         pieces = list(self._pieces(size))
         threads = min(MAX_THREADS, pa.cpu_count())
-        with one_thread(), ThreadPoolExecutor(threads) as pool:
+        with (
+            one_thread(),
+            ThreadPoolExecutor(threads) as pool,
+            progress("Reading", len(pieces)) as task,
+        ):
             for results in pool.map(run, range(len(pieces)), pieces):
+                task.advance()
                 yield from results
 
     def _pieces(self, size: int) -> Iterator[Any]:

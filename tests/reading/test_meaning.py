@@ -147,7 +147,7 @@ def test_lost_codes_are_never_replaced_by_positions(tmp_path, monkeypatch, large
         for term in "as.numeric(educ)", "as.integer(droplevels(educ))":
             with pytest.raises(el.FormulaError, match="no known codes"):
                 el.ols(f"y ~ {term}", each)
-        for term in "I(educ >= 12)", "I(educ == 2)", "I(educ %in% c(1, 2))", "log(educ + 1)":
+        for term in "I(educ >= 12)", "I(educ == 2)", "I(educ %in% c(1, 2))", "relevel(educ, 2)":
             with pytest.raises(el.FormulaError):
                 el.ols(f"y ~ {term}", each)
     for each in data, *without_codes[1:3]:
