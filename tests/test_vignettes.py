@@ -1,9 +1,11 @@
-"""Every notebook in vignettes/ runs from top to bottom, and is stored with clean outputs."""
+"""Every notebook runs and is stored clean, its exercises are solved, and the index is complete."""
 
 import os
 import re
 from pathlib import Path
 
+import joblib
+import matplotlib.pyplot as plt
 import nbformat
 import pytest
 from jupyter_client import AsyncKernelManager
@@ -21,6 +23,9 @@ PUBLISHED = {
 every_notebook = pytest.mark.parametrize(
     "path", sorted((ROOT / "vignettes").glob("*.ipynb")), ids=lambda path: path.stem
 )
+VIGNETTES = ROOT / "vignettes"
+INDEX = (VIGNETTES / "README.md").read_text("utf-8")
+every_name = pytest.mark.parametrize("name", sorted(p.stem for p in VIGNETTES.glob("*.ipynb")))
 
 
 def code_cells(notebook):
@@ -61,3 +66,63 @@ def test_the_stored_notebook_is_ready_to_read(path):
     assert not any(output.output_type == "error" for cell in cells for output in cell.outputs)
     assert not re.search(r"site-packages|/(home|tmp|Users)/|%\|", shown(notebook))
     assert f"({path.name})" in (path.parent / "README.md").read_text("utf-8")
+
+
+def sources(name, kind):
+    cells = nbformat.read(VIGNETTES / f"{name}.ipynb", 4).cells
+    return "\n".join(cell.source for cell in cells if cell.cell_type == kind)
+
+
+def solutions(name):
+    return (VIGNETTES / "solutions" / f"{name}.md").read_text("utf-8")
+
+
+def blocks(page):
+    return re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+
+
+def section(heading):
+    return INDEX.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+
+
+@pytest.mark.notebooks
+@every_name
+def test_the_solutions_give_the_answers_that_they_state(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    setup, *answers = blocks(solutions(name))
+    skip_without_downloads("".join([setup, *answers]))
+    names = {}
+    with joblib.parallel_config("sequential"):  # starting workers would cost more than they save
+        for number, code in enumerate([setup, *answers]):
+            exec(compile(code, f"{name}, exercise {number}", "exec"), names)
+    plt.close("all")
+
+
+@every_name
+def test_every_exercise_has_a_solution_that_checks_itself(name):
+    exercises = sources(name, "markdown").split("## Exercises")[1]
+    _, *answers = re.split(r"^## ", solutions(name), flags=re.MULTILINE)
+
+    asked = re.findall(r"^(\d+)\. ", exercises, re.MULTILINE)
+    assert asked == [answer.split(".")[0] for answer in answers] != []
+    assert all("assert " in "".join(blocks(answer)) for answer in answers)
+    assert f"(solutions/{name}.md)" in INDEX
+
+
+@every_name
+def test_the_syllabus_has_a_week_for_every_notebook(name):
+    assert f"({name}.ipynb)" in section("A syllabus")
+
+
+def test_each_call_in_the_map_of_the_lectures_is_run_by_its_notebook():
+    rows = re.findall(r"^\|(?! Slide|---)(.*)\|$", section("From the lectures"), re.MULTILINE)
+    assert len(rows) > 40
+    for row in rows:
+        item, calls, notebook = re.split(r"(?<!\\)\|", row)[:3]
+        (name,) = re.findall(r"\((\w+)\.ipynb\)", notebook)
+        code = "".join(sources(name, "code").split())
+        written = re.findall(r"`(.+?)`", calls.replace(r"\|", "|"))
+        assert written, item
+        for call in written:
+            pieces = map(re.escape, "".join(call.split()).split("..."))
+            assert re.search(".{0,200}?".join(pieces), code), f"{call} is not in {name}"

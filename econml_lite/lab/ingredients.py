@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import linalg
 from scipy.spatial.distance import cdist
 
-from ..errors import verb
+from ..errors import needs_extra, verb
 from ..numerics.rows import Array
 from .generators import partially_linear
 from .monte_carlo import Simulation, simulate
@@ -103,13 +103,9 @@ def switches(draws: int = 300, *, seed: int = 0, n_jobs: int = -1) -> Any:
     seed, n_jobs
         The seed fixes the result, whatever the number of workers (-1 for every core).
     """
-    try:
+    needing = "A panel of switches (unlike el.lab.why_dml(every_combination=True))"
+    with needs_extra("widgets", "ipywidgets", needing):
         import ipywidgets as widgets
-    except ImportError:
-        raise ImportError(
-            "The switches need ipywidgets: pip install ipywidgets. Without it, use "
-            "el.lab.why_dml(every_combination=True)."
-        ) from None
     from matplotlib.figure import Figure
 
     study = why_dml(draws, every_combination=True, seed=seed, n_jobs=n_jobs)

@@ -8,6 +8,7 @@ import pytest
 from support import simulated
 
 import econml_lite as el
+from econml_lite.report.plots import diagrams
 
 
 @pytest.fixture(autouse=True)
@@ -87,3 +88,21 @@ def test_only_the_text_reveals_the_effect_of_remote_work():
     naive, adjusted = el.ols("pay ~ remote | sw0(topics(ad, k=3))", el.lab.job_ads(2000))
     assert naive.coef["remote"] > 2
     assert adjusted.coef["remote"] == pytest.approx(-2, abs=0.5)
+
+
+@pytest.mark.parametrize("formula", ["y ~ d | x", "y ~ d | x | z"])
+def test_a_lottery_removes_the_arrow_from_the_controls(formula):
+    def arrows(**options):
+        texts = el.diagram(formula, simulated(50), **options).texts
+        return {(text.xyann, text.xy) for text in texts if not text.get_text()}
+
+    places = diagrams._PLACES
+    drawn_by_lot = places["instruments" if "z" in formula else "treatments"]
+    assert arrows() - arrows(randomised=True) == {(places["controls"], drawn_by_lot)}
+
+
+def test_a_scatter_adjusts_for_a_category_with_many_levels_as_ols_does():
+    data = simulated(1000).astype({"firm": "category"})
+    slope = el.ols("y ~ d | x + firm", data, weights="w").coef.item()
+    across, up = el.scatter("y ~ d | x + firm", data, weights="w").lines[0].get_data()
+    assert np.diff(up) / np.diff(across) == pytest.approx(slope)

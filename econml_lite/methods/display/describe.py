@@ -213,6 +213,7 @@ def diagram(
     formula: str,
     data: Any,
     *,
+    randomised: bool = False,
     labels: Labels = None,
     title: str | None = None,
     ax: "Axes | None" = None,
@@ -225,6 +226,9 @@ def diagram(
         "outcome ~ treatments | controls | instruments".
     data
         A data frame, a file's path, or a name from `el.catalogue()`.
+    randomised
+        Whether a lottery set the treatment, or the instrument if there is one. The controls then
+        have no arrow to it.
     labels
         What to print for a variable, as in `el.table`.
     title
@@ -237,4 +241,5 @@ def diagram(
 
     model = build_design(formula, data)
     names = checked_labels(labels, model.table.variable_labels)
-    return reworded(diagrams.causal_diagram(variables_by_role(model), ax), names, title)
+    drawn = diagrams.causal_diagram(variables_by_role(model), ax, randomised)
+    return reworded(drawn, names, title)

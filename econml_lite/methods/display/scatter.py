@@ -78,7 +78,7 @@ def scatter(
     columns = {option: name for option, name in [("by", by), ("text", text)] if name is not None}
 
     def design_of(part: Table) -> Design:
-        design = build_design(formula, part, weights=weights, labels=columns)
+        design = build_design(formula, part, weights=weights, labels=columns, adjust_groups=True)
         if len(design.d) != 1 or len(design.z) or not design.model.intercept:
             raise FormulaError(
                 "A scatter plot takes one numeric variable, an intercept and no instruments: "

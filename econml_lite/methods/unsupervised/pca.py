@@ -80,7 +80,7 @@ def pca(
     Examples
     --------
     >>> el.pca("~ age + exp + education", wages).explained.round(2).tolist()
-    [0.67, 0.33]
+    [0.66, 0.34]
     """
     check_k(k, 1)
     rows = Rows.of(formula, data, weights)

@@ -42,7 +42,9 @@ def _box(
     return ax.text(*place, literal(text), ha="center", va="center", bbox=box, size=9, c="black")
 
 
-def causal_diagram(roles: Mapping[str, Sequence[str]], ax: Axes | None = None) -> Axes:
+def causal_diagram(
+    roles: Mapping[str, Sequence[str]], ax: Axes | None = None, randomised: bool = False
+) -> Axes:
     """The assumptions are the missing arrows. `roles` lists the variables in each role."""
     ax = canvas(ax, size=(6.4, 3.4))
     texts = {
@@ -53,14 +55,17 @@ def causal_diagram(roles: Mapping[str, Sequence[str]], ax: Axes | None = None) -
     if "instruments" in texts:
         texts["unobserved"] = "Unobserved\nconfounders"
         title = "Assumed: the instruments reach the outcome only through the treatment"
+    elif randomised:
+        title = "By design: nothing but chance moves the treatment"
     else:
         title = "Assumed: nothing else moves both the treatment and the outcome"
     boxes = {
         role: _box(ax, _PLACES[role], text, colour(0), dashed=role == "unobserved")
         for role, text in texts.items()
     }
+    drawn_by_lot = "instruments" if "instruments" in boxes else "treatments"
     for source, target in _ARROWS:
-        if source in boxes and target in boxes:
+        if source in boxes and target in boxes and not (randomised and target == drawn_by_lot):
             arrow = {
                 "arrowstyle": "-|>,head_width=0.3,head_length=0.6",
                 "color": colour(1) if source == "treatments" else GREY,

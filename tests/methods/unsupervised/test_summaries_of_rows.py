@@ -12,9 +12,6 @@ from support import simulated
 
 import econml_lite as el
 from econml_lite.lab.markets import TRADES
-from econml_lite.methods.unsupervised.kmeans import kmeans
-from econml_lite.methods.unsupervised.pca import pca
-from econml_lite.methods.unsupervised.topics import topics
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +33,7 @@ def test_components_match_scikit_learn_with_categories_and_missing_rows(data, ro
     used = data[:rows].dropna()
     x = pd.get_dummies(used[["x", "d", "y", "a", "g"]], dtype=float)
     expected = PCA().fit(z := ((x - x.mean()) / x.std()).to_numpy())
-    found = pca("~ x + d + y + a + g", data[:rows], k=3)
+    found = el.pca("~ x + d + y + a + g", data[:rows], k=3)
     np.testing.assert_allclose(abs(found.scores), abs(expected.transform(z)[:, :3]), atol=1e-9)
     assert found.scores.index.equals(used.index)
     heights = [bar.get_height() for bar in found.plot().patches]
@@ -47,17 +44,20 @@ def test_components_match_scikit_learn_with_categories_and_missing_rows(data, ro
 
 def test_a_weight_counts_as_that_many_rows(data):
     repeated = data.loc[data.index.repeat(data.times)]
-    weighted, plain = pca("~ x + d + g", data, weights="times"), pca("~ x + d + g", repeated)
+    weighted, plain = el.pca("~ x + d + g", data, weights="times"), el.pca("~ x + d + g", repeated)
     np.testing.assert_allclose(weighted.loadings, plain.loadings, atol=1e-9)
     np.testing.assert_allclose(weighted.explained, plain.explained)
-    weighted, plain = kmeans("~ u + v", data, 3, weights="times"), kmeans("~ u + v", repeated, 3)
+    weighted, plain = (
+        el.kmeans("~ u + v", data, 3, weights="times"),
+        el.kmeans("~ u + v", repeated, 3),
+    )
     np.testing.assert_allclose(weighted.centres, plain.centres, atol=1e-6)
     assert weighted.within == pytest.approx(plain.within)
     assert weighted.sizes.sum() == len(data.dropna())
 
 
 def test_clusters_are_the_planted_groups_and_the_elbow_is_their_number(data):
-    found, used = kmeans("~ u + v", data, k=3, scale=False), data.dropna()
+    found, used = el.kmeans("~ u + v", data, k=3, scale=False), data.dropna()
     assert (found.clusters == used.kind + 1).all()
     np.testing.assert_allclose(found.centres, used.groupby("kind")[["u", "v"]].mean(), atol=1e-6)
     within = dict(zip(*found.plot("elbow").lines[0].get_data(), strict=True))
@@ -71,7 +71,7 @@ def test_clusters_are_the_planted_groups_and_the_elbow_is_their_number(data):
 
 @pytest.mark.parametrize("formula", ["~ u", "~ u + v + g", "~ g"])
 def test_clusters_are_drawn_in_any_number_of_dimensions(data, formula):
-    found = kmeans(formula, data, k=3)
+    found = el.kmeans(formula, data, k=3)
     assert [len(dots.get_offsets()) for dots in found.plot().collections] == found.sizes.tolist()
     assert len(found.plot("centres").lines) == 1 + 3
 
@@ -79,7 +79,7 @@ def test_clusters_are_drawn_in_any_number_of_dimensions(data, formula):
 def test_topics_are_the_planted_trades():
     ads = el.lab.job_ads(300)
     ads.loc[3, "ad"] = None
-    found = topics("~ `the ad`", ads.rename(columns={"ad": "the ad"}), k=3)
+    found = el.topics("~ `the ad`", ads.rename(columns={"ad": "the ad"}), k=3)
     planted = {frozenset(words.split()) for words in TRADES.values()}
     assert {frozenset(words) for _, words in found.top_words().items()} == planted
     assert set().union(*planted) < {text.get_text() for text in found.plot().texts}
@@ -91,8 +91,8 @@ def test_topics_are_the_planted_trades():
 
 
 def test_new_rows_get_what_the_old_ones_got(data):
-    components = pickle.loads(pickle.dumps(pca("~ x + d + g", data)))
-    types = kmeans("~ x + d + g", data)
+    components = pickle.loads(pickle.dumps(el.pca("~ x + d + g", data)))
+    types = el.kmeans("~ x + d + g", data)
     for found, own in [(components, components.scores), (types, types.clusters)]:
         new = found.predict(data[:5])
         assert np.all(new.iloc[:1].isna())
@@ -102,25 +102,27 @@ def test_new_rows_get_what_the_old_ones_got(data):
 
 def test_a_term_in_a_formula_draws_what_the_verb_draws(data):
     term = el.ols("y ~ d | pca(x, z, a, k=2)", data).learned_terms["pca(x, z, a, k=2)"]
-    own, verbs = ([b.get_height() for b in e.plot().patches] for e in (term, pca("~x+z+a", data)))
+    own, verbs = (
+        [b.get_height() for b in e.plot().patches] for e in (term, el.pca("~x+z+a", data))
+    )
     np.testing.assert_allclose(own, verbs)
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda data: pca("y ~ x + z", data), "no outcome"),
-        (lambda data: pca("~ x | z", data), "no bar"),
-        (lambda data: pca("~ x + fe(g)", data), "fe"),
-        (lambda data: pca("~ 1", data), "List the variables"),
-        (lambda data: pca("~ x + I(2 * x)", data), "only 1 direction"),
-        (lambda data: pca("~ x + z", data, k=1.5), "whole number"),
-        (lambda data: pca("~ x + z", data, scale="no"), "True or False"),
-        (lambda data: pca("~ x + z", data).plot("elbow"), "not available"),
-        (lambda data: kmeans("~ g", data), "only 4 distinct rows"),
-        (lambda data: topics("~ x", data), "column of text"),
-        (lambda data: topics("~ g + x", data), "one column"),
-        (lambda data: topics("~ g", data, weights="w"), "no option 'weights'"),
+        (lambda data: el.pca("y ~ x + z", data), "no outcome"),
+        (lambda data: el.pca("~ x | z", data), "no bar"),
+        (lambda data: el.pca("~ x + fe(g)", data), "fe"),
+        (lambda data: el.pca("~ 1", data), "List the variables"),
+        (lambda data: el.pca("~ x + I(2 * x)", data), "only 1 direction"),
+        (lambda data: el.pca("~ x + z", data, k=1.5), "whole number"),
+        (lambda data: el.pca("~ x + z", data, scale="no"), "True or False"),
+        (lambda data: el.pca("~ x + z", data).plot("elbow"), "not available"),
+        (lambda data: el.kmeans("~ g", data), "only 4 distinct rows"),
+        (lambda data: el.topics("~ x", data), "column of text"),
+        (lambda data: el.topics("~ g + x", data), "one column"),
+        (lambda data: el.topics("~ g", data, weights="w"), "no option 'weights'"),
     ],
 )
 def test_bad_requests_name_their_cause(data, call, message):
