@@ -13,10 +13,11 @@ import numpy as np
 from ...model_frame.design import Design
 from ...numerics.matrix import BLOCK_ROWS, Matrix, check_memory
 from ...numerics.rows import Array, Groups, side_by_side, take_rows
+from ...numerics.threads import in_shares
 from .comparison import Comparison
 from .terms import Terms
 
-BLOCK_CELLS = 2**16
+BLOCK_CELLS = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +54,13 @@ class Arranged:
         return self.matrix.n_columns + (self.swept.count if self.swept else 0)
 
     def corner(self, rows: slice, n_columns: int | None = None) -> Matrix:
-        """The matrix's first columns in these rows, without a copy."""
+        """The matrix's first columns in these rows, without a copy if it is stored in full."""
         matrix, columns = self.matrix, slice(n_columns)
         assert matrix.shift is not None
+        if matrix.index is None and not isinstance(matrix.rows, np.ndarray):
+            if rows != self.everyone:
+                matrix = matrix.take(np.arange(rows.start, rows.stop))
+            return matrix if n_columns is None else matrix.select(np.arange(n_columns))
         if matrix.index is None:
             return Matrix(matrix.rows[rows][:, columns], None, matrix.shift[columns])
         return Matrix(matrix.rows[:][:, columns], matrix.index[rows], matrix.shift[columns])
@@ -153,9 +158,13 @@ class ByRow:
 
 def cross_products(*parts: ByRow) -> Array:
     """The Gram matrix of these estimates side by side."""
-    count = sum(each.n_estimates for each in parts)
-    total = np.zeros((count, count))
-    for rows in parts[0].sample.blocks():
-        block = side_by_side(*(each.block(rows) for each in parts))
-        total += block.T @ block
-    return total
+    count, sample = sum(each.n_estimates for each in parts), parts[0].sample
+
+    def in_blocks(blocks: Sequence[slice]) -> Array:
+        total = np.zeros((count, count))
+        for rows in blocks:
+            block = side_by_side(*(each.block(rows) for each in parts))
+            total += block.T @ block
+        return total
+
+    return np.sum(in_shares(in_blocks, list(sample.blocks()), len(sample.order)), axis=0)

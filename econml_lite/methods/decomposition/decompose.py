@@ -114,7 +114,8 @@ def decompose(
     elif taus is not None:
         found = _at_quantiles(design, variance, comparison, taus)
     else:
-        found = _of_means(design, variance, comparison)
+        with design.threads():
+            found = _of_means(design, variance, comparison)
     return describe(design, variance, comparison, taus, found)
 
 

@@ -14,6 +14,7 @@ from ...inference.results import Fit, from_design
 from ...inference.uncertainty import Uncertainty
 from ...inference.variances.base import Variance
 from ...model_frame.design import Design
+from ...numerics.progress import progress
 from ...numerics.rows import Array
 from ...report.numbers import decimals, number, shared_decimals
 from ...report.summary import Summary
@@ -61,7 +62,8 @@ class DecompositionFit(Fit):
                 "A learner mixes the controls, so no term has a share of its own. For the detail, "
                 "leave out learner=."
             )
-        return self._find_detail()
+        with progress("Decomposing by term"):
+            return self._find_detail()
 
     @cached_property
     def by_term(self) -> Fit:

@@ -33,6 +33,11 @@ class Detail:
 
 
 def detail_of_means(evidence: Evidence, oaxaca: Oaxaca) -> Detail:
+    with evidence.design.threads():
+        return _detail_of_means(evidence, oaxaca)
+
+
+def _detail_of_means(evidence: Evidence, oaxaca: Oaxaca) -> Detail:
     design, comparison = evidence.design, evidence.comparison
     each_term, entries, found, lone = np.eye(len(oaxaca.terms.labels)), [], [], []
     for position, contrast in enumerate(np.eye(1 + len(design.d))[1:]):

@@ -7,8 +7,10 @@ import numpy as np
 from ...inference.influence import Influence
 from ...inference.uncertainty import Caution, Uncertainty
 from ...inference.variances.base import Variance
+from ...inference.variances.jackknife import MANY_CLUSTERS, Jackknife
+from ...inference.variances.sums_of_means import jackknife_of_means
 from ...model_frame.design import Design
-from ...numerics.rows import Array, side_by_side
+from ...numerics.rows import Array, side_by_side, weighted
 from .by_row import ByRow, cross_products
 from .comparison import Comparison
 
@@ -28,11 +30,17 @@ class Evidence:
     def assess(self, rows: Array) -> Uncertainty:
         if self._rows_are_independent:
             return self._limited(Uncertainty(rows.T @ rows))
-        members = self.comparison.members
-        sides = None if members is None else 1.0 * side_by_side(*members)
-        each = (Influence.of_means(column, sides, self.design.weights) for column in rows.T)
-        found = self.variance.assess(*(replace(one, asymptotic=False) for one in each))
-        return self._limited(found)
+        variance, members = self.variance, self.comparison.members
+        sides = (
+            side_by_side(np.ones(len(rows))) if members is None else 1.0 * side_by_side(*members)
+        )
+        if isinstance(variance, Jackknife) and self._has_closed_form:
+            (clusters,), mass = variance.clusters.values(), weighted(sides, self.design.weights)
+            found = jackknife_of_means(rows.T, list(mass.T[:, None]), clusters, variance.kind)
+            return self._limited(found)
+        mean = Influence.of_means(np.ones(len(rows)), sides, self.design.weights)
+        each = (replace(mean, residual=mean.residual * row, asymptotic=False) for row in rows.T)
+        return self._limited(variance.assess(*each))
 
     def assess_parts(self, *parts: ByRow) -> Uncertainty:
         if self._rows_are_independent:
@@ -43,6 +51,12 @@ class Evidence:
     def _rows_are_independent(self) -> bool:
         """Contributions allow for leverage already, and have no classical error: so square them."""
         return self.variance.independent_units and not self.variance.clusters
+
+    @property
+    def _has_closed_form(self) -> bool:
+        """Whether the jackknife needs none of its approximations, and has no error to withhold."""
+        first, *second = self.variance.clusters.values()
+        return not second and first.count <= MANY_CLUSTERS and not self.limits.withheld.any()
 
     def _limited(self, found: Uncertainty) -> Uncertainty:
         limits, count = self.limits, len(found.covariance)

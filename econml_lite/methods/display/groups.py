@@ -1,6 +1,6 @@
 """Formulas of the form "variables ~ groups", for descriptive statistics."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,10 +36,9 @@ class Grouped:
     def weights(self) -> Array | None:
         return self.design.weights
 
-    def columns(self) -> Iterator[Array]:
-        """One at a time, since a category may have thousands."""
-        for at in range(len(self.variables)):
-            yield self.variables.select([at]).array[:, 0]
+    def column(self, at: int) -> Array:
+        """They are made one at a time, since a category may have thousands."""
+        return self.variables.select([at]).array[:, 0]
 
     def sums(self) -> Array:
         """Of each column, weighted, in each group. A category's levels are simply counted."""

@@ -16,6 +16,7 @@ from ...formula.terms import Model
 from ...inference.influence import Influence
 from ...model_frame.subsets import rows_where
 from ...numerics.matrix import Matrix
+from ...numerics.progress import tracked
 from ...numerics.rows import Array, means, variances
 from ...report.frames import COUNTS, ERROR, SD, N, ReportFrame
 from .groups import Grouped, by_group
@@ -162,7 +163,8 @@ def _statistics(grouped: Grouped, table: Table, request: Request) -> Results:
         return _means(grouped)
     members = dict(_members(grouped, table, request))
     found = np.empty((len(members), len(wanted), len(grouped.variables)))
-    for at, column in enumerate(grouped.columns()):
+    for at in tracked(range(len(grouped.variables)), "Describing"):
+        column = grouped.column(at)
         for own, rows in zip(found, members.values(), strict=True):
             values = column[rows]
             weights = None if grouped.weights is None else grouped.weights[rows]
@@ -217,7 +219,8 @@ def _differences(grouped: Grouped, labels: Sequence[str]) -> tuple[Results, list
     contrasts = np.c_[-np.ones(len(others)), np.eye(len(others))]
     warnings = []
     regression = Influence.of_regression(dummies, np.zeros(len(grouped.codes)), grouped.weights)
-    for at, column in enumerate(grouped.columns()):
+    for at in tracked(range(len(grouped.variables)), "Differences"):
+        column = grouped.column(at)
         influence = replace(regression, residual=column - centres[grouped.codes, at])
         uncertainty = grouped.variance.assess(influence).of(contrasts)
         errors = np.sqrt(np.maximum(np.diag(uncertainty.covariance), 0))

@@ -12,6 +12,7 @@ from ...errors import DataError, FormulaError, check_choice, check_level
 from ...inference.estimates import Estimates
 from ...inference.results import Fit
 from ...inference.uncertainty import Uncertainty
+from ...numerics.progress import progress, tracked
 from ...numerics.rows import Array
 from .did_bacon import Bacon, decompose
 from .did_cells import Averages
@@ -101,6 +102,7 @@ class DiDFit(Fit):
             **found.fields(),
         )
 
+    @progress("Event study")
     def _event_fit(self, study: Study) -> tuple[EffectsFit, Averages]:
         averages = study.cells.by(study.cells.since)
         (values, found), times = study.average(averages), averages.keys
@@ -135,7 +137,7 @@ class DiDFit(Fit):
         shown = cells.sizes > 0
         if self._plan.imputes:  # it has no effect of a cohort's own for an untreated period
             shown &= cells.since >= -self._plan.rules.anticipation
-        for start in cells.starts[shown.any(axis=1)]:
+        for start in tracked(cells.starts[shown.any(axis=1)], "Cohorts"):
             averages = cells.by(np.arange(len(periods)), shown & (cells.starts == start)[:, None])
             values, found = self._study.average(averages)
             error = np.sqrt(np.diag(found.covariance))

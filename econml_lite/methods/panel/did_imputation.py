@@ -5,88 +5,25 @@ row's effect is its outcome less their prediction.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import reduce
 
 import numpy as np
 from scipy import sparse
 
 from ...errors import DataError, dropped_note, listing
-from ...numerics.absorb import two_way_effects
-from ...numerics.least_squares import LeastSquares, negligible
-from ...numerics.matrix import Matrix, check_memory
-from ...numerics.rows import Array, Groups, group_sums
+from ...model_frame.part import Part
+from ...numerics.matrix import check_memory
+from ...numerics.rows import Array, Groups
+from ...numerics.sparse_matrix import dummies
 from .completion_solver import linked
 from .did_cells import Averages, Cells, Effects, in_one_cluster
 from .did_sample import Sample
-
-
-class UntreatedFit:
-    """Weighted least squares of the outcome on `x` and both sets of effects, where untreated."""
-
-    def __init__(self, sample: Sample, x: Array, untreated: Array):
-        self.sample, self.weights = sample, sample.weights * untreated
-        shape = len(sample.groups), len(sample.periods)
-        cell = sample.group * shape[1] + sample.period
-        self.mass = np.bincount(cell, self.weights, shape[0] * shape[1]).reshape(shape)
-        within = self._less_effects(np.c_[sample.y, x])
-        floor = negligible(np.linalg.norm(x - x.mean(axis=0), axis=0), np.linalg.norm(x, axis=0))
-        self.x, self.floor = within[:, 1:], 10 * floor
-        varies = np.flatnonzero(np.linalg.norm(self.x[untreated], axis=0) > self.floor)
-        self.root, self.kept = np.zeros((x.shape[1], 0)), varies
-        if len(varies):
-            fit = LeastSquares(Matrix.of(self.x[:, varies]), x[:, :0], self.weights)
-            self.root, self.kept = np.zeros((x.shape[1], fit.rank)), varies[fit.kept]
-            self.root[varies] = fit.inverse_root
-        self.basis = self.x @ self.root  # orthonormal among the untreated
-        self.coordinates = self.basis.T @ (self.weights * within[:, 0])
-        self.residual = within[:, 0] - self.basis @ self.coordinates  # in every row
-
-    def _less_effects(self, values: Array) -> Array:
-        sample, (n_groups, n_periods) = self.sample, self.mass.shape
-        values = values - values.mean(axis=0)
-        weighted = values * self.weights[:, None]
-        by_group, by_period = two_way_effects(
-            self.mass,
-            group_sums(weighted, sample.group, n_groups),
-            group_sums(weighted, sample.period, n_periods),
-        )
-        return values - by_group[sample.group] - by_period[sample.period]
-
-    def out_of_reach(self) -> Array:
-        """The rows whose prediction needs a slope that the untreated rows leave open."""
-        dropped = np.setdiff1d(np.arange(self.x.shape[1]), self.kept)
-        x = self.x[:, dropped]
-        left = x - self.basis @ (self.basis.T @ (self.weights[:, None] * x))
-        return (np.abs(left) > 100 * self.floor[dropped]).any(axis=1)
-
-    @cached_property
-    def scores(self) -> sparse.csr_array:
-        """Rows x members: each row's weighted residual, beside its member."""
-        sample, n = self.sample, len(self.residual)
-        entries = self.weights * self.residual, sample.member, np.arange(n + 1)
-        return sparse.csr_array(entries, (n, sample.n_members))
-
-    def influence_on_predictions(self, mix: sparse.csr_array) -> Array:
-        """How each member moves some sums of predictions. `mix` is sums x rows."""
-        sample, (n_groups, n_periods) = self.sample, self.mass.shape
-        in_group, in_period = _dummies(sample.group, n_groups), _dummies(sample.period, n_periods)
-        by_group, by_period = two_way_effects(
-            self.mass, (mix @ in_group).toarray().T, (mix @ in_period).toarray().T
-        )
-        scores = self.scores.T
-        effects = (scores @ in_group) @ by_group + (scores @ in_period) @ by_period
-        return (effects + (scores @ self.basis) @ (mix @ self.basis).T).T
-
-
-def _dummies(codes: Array, count: int) -> sparse.csr_array:
-    n = len(codes)
-    return sparse.csr_array((np.ones(n), codes, np.arange(n + 1)), (n, count))
+from .did_untreated_fit import UntreatedFit
 
 
 @dataclass(frozen=True, eq=False)
 class Imputation:
     sample: Sample
-    x: Array
     fit: UntreatedFit
     cells: Cells
     cell: Array  # of each row: cohort * periods + period, or -1 if it is in none
@@ -123,6 +60,8 @@ class Imputation:
             at, first = np.unique(label[~imputed], return_index=True)
             since = self.cells.since.ravel()[self.cell[rows[~imputed][first]]]
             estimates[at], influence[at] = self._leads(since)
+        # The errors count the members that move an effect, and rounding must not add to those.
+        influence[np.abs(influence) < 1e-11 * np.abs(influence).max(axis=1, keepdims=True)] = 0
         return Effects(estimates, influence, treated)
 
     def _leads(self, since: Array) -> tuple[Array, Array]:
@@ -130,13 +69,12 @@ class Imputation:
 
         They are measured from the last such time. If every group adopts, from the first as well.
         """
-        sample, untreated = self.sample, self.fit.weights > 0
-        event = np.append(self.cells.since, 0)[self.cell] * untreated
+        event = np.append(self.cells.since, 0)[self.cell] * (self.fit.weights > 0)
         times = np.unique(event[event < 0])[-2::-1]
-        check_memory(len(event), 4 * (self.x.shape[1] + len(times)), "This event study")
-        fit = UntreatedFit(sample, np.c_[self.x, event[:, None] == times], untreated)
-        root = (since[:, None] == times) @ fit.root[self.x.shape[1] :]
-        return root @ fit.coordinates, root @ (fit.scores.T @ fit.basis).T
+        leads = dummies(-np.minimum(event, 0), 1 - event.min())[:, -times]
+        coef, influence = self.fit.with_dummies(leads)
+        chosen = since[:, None] == times
+        return chosen @ coef, chosen @ influence
 
 
 def impute(
@@ -146,17 +84,20 @@ def impute(
     n_periods, start = len(sample.periods), sample.adoption[sample.group]
     adopts = start < n_periods
     untreated = ~adopts | (sample.period < start - anticipation)
-    x, owners, notes = _controls(sample)
-    fit = UntreatedFit(sample, x, untreated)
-    used = untreated | linked(fit.mass > 0)[sample.group, sample.period]
+    controls = _Controls.of(sample)
+    fit, notes = UntreatedFit(sample, controls.x, controls.categories, untreated), controls.notes
+    seen = np.zeros((len(sample.groups), n_periods), dtype=bool)
+    seen[sample.group[untreated], sample.period[untreated]] = True
+    used = untreated | linked(seen)[sample.group, sample.period]
     if (alone := fit.out_of_reach() & used & ~untreated).any():
         raise DataError(
             f"No untreated row has controls like those of {sample.named(sample.group[alone])} once "
             "treated, so their outcome cannot be predicted. Drop them, or merge or leave out the "
             "category that only treated rows are in."
         )
+    kept = {*controls.of_x[fit.kept], *controls.of_categories[fit.kept_categories]}
     names = enumerate(sample.design.x.names)
-    notes += dropped_note("control", [name for j, name in names if j not in owners[fit.kept]])
+    notes += dropped_note("control", [name for j, name in names if j not in kept])
 
     starts = np.unique(start[adopts & used])
     cell = np.where(adopts & used, np.searchsorted(starts, start) * n_periods + sample.period, -1)
@@ -171,29 +112,68 @@ def impute(
     lone = in_one_cluster(standing_in, sample.clusters) & after
     cells = Cells(starts, starts - 1 - anticipation, counts, sizes, lone)
     compared = standing_in[(after & (sizes > 0)).any(axis=0)].any(axis=0)
-    found = Imputation(sample, x, fit, cells, cell, cohorts_are_fixed, compared, used)
+    found = Imputation(sample, fit, cells, cell, cohorts_are_fixed, compared, used)
     return found, notes
 
 
-def _controls(sample: Sample) -> tuple[Array, Array, list[str]]:
+@dataclass(frozen=True, eq=False)
+class _Controls:
     """The columns to fit, and the control that each comes from.
 
     A group's own effect would swallow a control that never changes, so that one gets a slope in
     each period: as in the other estimator, trends may differ with it.
     """
-    part, n_periods = sample.design.x, len(sample.periods)
-    if not len(part):
-        return np.zeros((len(sample.rows), 0)), np.zeros(0, dtype=int), []
-    x, groups = part.array[sample.rows], Groups(sample.group, len(sample.groups))
-    is_fixed = np.array([groups.hold_constant(column) for column in x.T])
-    moving, fixed = np.flatnonzero(~is_fixed), np.flatnonzero(is_fixed & (np.ptp(x, axis=0) > 0))
-    if not len(fixed):
-        return x[:, moving], moving, []
-    owners = np.r_[moving, np.repeat(fixed, n_periods - 1)]
-    check_memory(len(x), 4 * len(owners), "A slope in each period for controls that never change")
-    centred = x[:, fixed] - x[:, fixed].mean(axis=0)
-    in_period = sample.period[:, None] == np.arange(1, n_periods)
-    by_period = (centred[:, :, None] * in_period[:, None]).reshape(len(x), -1)
-    names = listing([part.names[j] for j in fixed])
-    note = f"Controls that never change get a slope in each period: {names}."
-    return np.c_[x[:, moving], by_period], owners, [note]
+
+    x: Array
+    of_x: Array
+    categories: sparse.csr_array
+    of_categories: Array
+    notes: list[str]
+
+    @classmethod
+    def of(cls, sample: Sample) -> "_Controls":
+        part, later = sample.design.x.take(sample.rows), np.arange(1, len(sample.periods))
+        first_row = Groups(sample.group, len(sample.groups)).examples()[sample.group]
+        categories, of_categories = _category_columns(part, len(sample.rows))
+        of_x = np.setdiff1d(np.arange(len(part)), of_categories)
+        x = part.select(of_x).array if len(of_x) else np.zeros((len(sample.rows), 0))
+
+        moving = (x != x[first_row]).any(axis=0)
+        fixed = ~moving & (np.ptp(x, axis=0) > 0)
+        names = of_x[fixed]
+        of_x = np.r_[of_x[moving], np.repeat(of_x[fixed], len(later))]
+        check_memory(len(x), 4 * len(of_x), "A slope in each period for controls that never change")
+        centred = x[:, fixed] - x[:, fixed].mean(axis=0)
+        by_period = centred[:, :, None] * (sample.period[:, None] == later)[:, None]
+        x = np.c_[x[:, moving], by_period.reshape(len(x), -1)]
+
+        moving = abs(categories - categories[first_row]).sum(axis=0) > 0
+        fixed = ~moving & (categories.max(axis=0) != categories.min(axis=0)).toarray().ravel()
+        names = np.sort(np.r_[names, of_categories[fixed]])
+        of_categories = np.r_[of_categories[moving], np.tile(of_categories[fixed], len(later))]
+        by_periods = _in_each_period(categories[:, fixed], sample.period, len(sample.periods))
+        categories = sparse.hstack([categories[:, moving], by_periods], format="csr")
+
+        notes = []
+        if len(names):
+            listed = listing([part.names[j] for j in names])
+            notes.append(f"Controls that never change get a slope in each period: {listed}.")
+        return cls(x, of_x, categories, of_categories, notes)
+
+
+def _in_each_period(columns: sparse.csr_array, period: Array, count: int) -> sparse.csr_array:
+    """A copy of the columns for each period but the first, which is zero in the others."""
+    width, entries = columns.shape[1], columns.tocoo()
+    at = entries.row, period[entries.row] * width + entries.col
+    return sparse.csr_array((entries.data, at), (len(period), count * width))[:, width:]
+
+
+def _category_columns(part: Part, n_rows: int) -> tuple[sparse.csr_array, Array]:
+    """The columns that are made of categories alone, and their positions."""
+    blocks, positions = [sparse.csr_array((n_rows, 0))], []
+    for keys, own in part.categories().items():
+        levels = (Groups.of(part.variables.per_row(key).codes) for key in sorted(keys))
+        cells = reduce(Groups.crossed, levels)
+        blocks.append(sparse.csr_array(part.select(own).take(cells.examples()).array)[cells.codes])
+        positions += own
+    return sparse.hstack(blocks, format="csr"), np.array(positions, dtype=int)

@@ -61,8 +61,9 @@ def unconditional_regression(
     check_memory(design.nobs, len(taus) * (len(design.d) + 8), "The covariance across quantiles")
     distribution, width = Distribution.of(design.y, design.weights), silverman(design.y)
     rifs = [Recentred(distribution, tau, width) for tau in taus]
-    names, notes, mean, solutions = _regress(design, variance, [rif.values for rif in rifs])
-    joint = _uncertainty(design, variance, rifs, solutions)
+    with design.threads():
+        names, notes, mean, solutions = _regress(design, variance, [rif.values for rif in rifs])
+        joint = _uncertainty(design, variance, rifs, solutions)
 
     fits, own = [], np.arange(len(joint.covariance)).reshape(len(taus), -1)
     for rif, solution, positions in zip(rifs, solutions, own, strict=True):

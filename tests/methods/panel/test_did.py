@@ -319,3 +319,29 @@ def test_effects_without_an_error_stay_out_of_the_jackknife():
     assert fit.by("cohort").se.isna().tolist() == [True, True, False, True, True]
     assert fit.group_time.std_error.notna().any()
     assert 0 < fit.pretrends().pvalue <= 1
+
+
+@pytest.mark.parametrize("controls", ["x + kind", "x + region", "region * kind"])
+def test_imputation_gives_a_category_the_same_fit_as_its_dummies(controls):
+    """A unit's kind changes from period to period, and its region never does."""
+    data = staggered().assign(kind=rng().choice(list("abc"), 320))
+    data = data.assign(region=np.array(list("pqr"))[data.unit % 3]).sample(frac=0.9, random_state=0)
+    dummies = el.design(f"y ~ d | {controls}", data).controls.iloc[:, 1:]
+    dummies.columns = [f"v{j}" for j in range(dummies.shape[1])]
+    options = PANEL | {"weights": "w", "estimator": "imputation"}
+    found = el.did(f"y ~ d | {controls}", data, **options)
+    slow = el.did(f"y ~ d | {' + '.join(dummies)}", data.join(dummies), **options)
+
+    np.testing.assert_allclose(found.tidy(), slow.tidy(), rtol=1e-7)
+    np.testing.assert_allclose(found.by("event").tidy(), slow.by("event").tidy(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["event", "cohort"])
+def test_imputations_errors_do_not_depend_on_rounding(kind):
+    """When everyone adopts, many units have no influence on an effect, or a few bits of it."""
+    data = adoption_panel(rng(), 36, 9, np.repeat(range(2, 8), 6))
+    first, second = (
+        el.did("y ~ d", rows, **PANEL, estimator="imputation").by(kind).tidy()
+        for rows in (data, data.assign(y=data.y + 1 / 3, unit=-data.unit))
+    )
+    np.testing.assert_allclose(first, second, rtol=1e-7)
