@@ -44,8 +44,8 @@ def read_file(path: str | os.PathLike[str], sheet: str | None = None) -> pd.Data
         raise DataError(f"Cannot read {path.name}: {error}") from None
     except UnicodeDecodeError as error:
         raise DataError(
-            f"Cannot read {path.name}: its encoding is not UTF-8, UTF-16 or Windows-1252 "
-            "throughout. Save it as CSV UTF-8."
+            f"Cannot read {path.name}: its text is not in one encoding throughout. "
+            "Save it as UTF-8."
         ) from error
     except (MemoryError, ImportError):
         raise

@@ -188,7 +188,7 @@ def test_a_name_that_starts_like_a_comment_is_kept(read):
         ("x,y\n", "rows of data"),
         ("", "rows of data"),
         (b"PK\x03\x04" + bytes(40), "not text"),
-        ("x,y\n東京　,1\n".encode("cp932"), "Save it as CSV UTF-8"),
+        ("x,y\n東京　,1\n".encode("cp932"), "Save it as UTF-8"),
     ],
 )
 def test_a_doubtful_file_is_refused_with_its_cause(read, content, cause):
@@ -380,10 +380,30 @@ def test_dates_may_mix_spellings_and_carry_a_zone(read):
         ("mac_roman", "München Genève España"),
     ],
 )
-def test_another_code_page_is_refused_and_not_garbled(read, encoding, words):
+def test_another_code_page_is_never_garbled(read, encoding, words):
     text = "city,y\n" + "".join(f"{word},1\n" for word in words.split())
-    with pytest.raises(DataError, match=r"not UTF-8.*Save it as CSV UTF-8"):
-        read(text.encode(encoding))
+    try:
+        is_handled = read(text.encode(encoding))["city"].tolist() == words.split()
+    except DataError as error:
+        is_handled = "encoding is unclear" in str(error)
+    assert is_handled
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1251", "Москва Казань Самара мужчина женщина доход"),
+        ("cp949", "서울 부산 대구 남자 여자 소득"),
+        ("cp1252", "CÓRDOBA BOGOTÁ MÉXICO NARIÑO CHOCÓ BOLÍVAR"),
+        ("utf-8", "Zürich Łódź"),
+    ],
+)
+def test_a_clear_encoding_is_read_in_text_and_in_old_stata_files(read, tmp_path, encoding, words):
+    text = "city,y\n" + "".join(f"{word},1\n" for word in words.split())
+    assert read(text.encode(encoding))["city"].tolist() == words.split()
+    as_bytes = pd.DataFrame({"city": words.encode(encoding).decode("latin-1").split(" ")})
+    as_bytes.to_stata(tmp_path / "a.dta", version=114)
+    assert read_file(tmp_path / "a.dta")["city"].tolist() == words.split()
 
 
 @pytest.mark.parametrize(
