@@ -9,6 +9,7 @@ from ...errors import FormulaError, suggestion
 from ...formula.evaluate import columns_in
 from ...formula.syntax import COMPARISONS, Node
 from ...formula.values import Factor, Logical, Value, as_factor, numbers, spell, take
+from ...model_frame.coding import Atom
 from ...model_frame.scenarios import Scenarios
 from ...numerics.rows import Array
 
@@ -27,6 +28,7 @@ class Change(NamedTuple):
     before: Value
     after: Value
     step: Array | None = None  # in each row of the sample, if this stands for a derivative
+    zero_after: frozenset[Atom] = frozenset()  # the dummies of a category's other levels
 
 
 def changes(
@@ -92,24 +94,31 @@ def _switches(scenarios: Scenarios, name: str, layout: Any) -> Iterator[Change]:
     factor = as_factor(scenarios.in_sample(column))
     rows = scenarios.in_sample(np.arange(table.n_rows))[factor.groups().examples()]
     examples = dict(zip((spell(factor.levels[j]) for j in factor.used()), rows, strict=True))
-    order = [spell(level) for level in _base_first(layout)] if layout else []
-    base, *others = order if set(order) == set(examples) else examples
+    order = [spell(level) for level in layout.levels] if layout else []
+    is_coded = set(order) == set(examples)
+    base, *others = map(spell, _base_first(layout)) if is_coded else examples
     if not others:
         raise NoEffect(f"{name} is constant in the rows used.")
     is_dummy = isinstance(column, Logical) or (layout is None and not isinstance(column, Factor))
     before = take(column, np.full(table.n_rows, examples[base]))
     for level in others:
         after = take(column, np.full(table.n_rows, examples[level]))
-        yield Change(name if is_dummy else f"{name}[{level}]", name, before, after)
+        off = _other_dummies(layout, order.index(level)) if is_coded else frozenset()
+        yield Change(name if is_dummy else f"{name}[{level}]", name, before, after, None, off)
 
 
 def _switches_of_term(scenarios: Scenarios, key: str) -> Iterator[Change]:
     layout, n_rows = scenarios.design.recipe.layouts[key], scenarios.design.table.n_rows
     base, *others = _base_first(layout)
+    before = Factor(np.zeros(n_rows, np.int8), [base])
     for level in others:
         label = layout.node.label if level is True else f"{layout.node.label}[{spell(level)}]"
-        before, after = (Factor(np.zeros(n_rows, np.int8), [each]) for each in (base, level))
-        yield Change(label, key, before, after)
+        off = _other_dummies(layout, layout.levels.index(level))
+        yield Change(label, key, before, Factor(before.codes, [level]), None, off)
+
+
+def _other_dummies(layout: Any, position: int) -> frozenset[Atom]:
+    return frozenset(a for a in layout.full if a.kind == "level" and a.position != position)
 
 
 def _base_first(layout: Any) -> list[Any]:

@@ -1,6 +1,6 @@
 """The average change in the fitted mean, and how the coefficients move it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from ...model_frame.linear_predictor import Combination, LinearPredictor
 from ...model_frame.scenarios import Scenarios
 from ...numerics.families import Family
 from ...numerics.matrix import Matrix
+from ...numerics.progress import tracked
 from ...numerics.rows import Array
 from .changes import Change
 
@@ -25,6 +26,21 @@ class Effect(NamedTuple):
     by_column: Array  # in each coefficient, were every row's fitted index to stay as it is
     by_row: Array | None = None  # in each row's fitted index; a linear model has none
     parts: Array | None = None  # each row's effect less the average, times its weight in it
+
+
+class _Scenario(NamedTuple):
+    """The columns that a scenario changes and does not make zero, and where they are among all."""
+
+    positions: Array
+    matrix: Matrix
+
+    def times(self, coef: Array) -> Array:
+        return self.matrix.matvec(coef[self.positions])
+
+    def totals(self, weights: Array, n_columns: int) -> Array:
+        totals = np.zeros(n_columns)
+        totals[self.positions] = self.matrix.crossprod(weights)
+        return totals
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,29 +84,46 @@ class IndexModel:
             index = self._at_rows(self.predictor)
         return index if self.design.offset is None else index + self.design.offset
 
-    def effects(
-        self, change: Change, at: Mapping[str, Value], shares: Mapping[str, Array]
-    ) -> Iterator[tuple[str, Effect | None]]:
-        """The effect of a change, averaged with each of some sets of weights that sum to one.
+    def _scenario(self, positions: Array, values: Mapping[str, Value]) -> _Scenario:
+        return _Scenario(positions, self.scenarios.matrix(positions, values))
 
-        It is None where it is not identified.
+    def effects(
+        self, changes: Sequence[Change], at: Mapping[str, Value], shares: Mapping[str, Array]
+    ) -> Iterator[tuple[str, str, Effect | None]]:
+        """The effect of each change, averaged with each of some sets of weights that sum to one.
+
+        The changes are of one variable, from one start. Each effect comes after its change's label
+        and its weights' title, and is None where it is not identified.
         """
-        scenarios = self.scenarios
-        positions, own = (scenarios.positions_of([change.name, *more]) for more in (at, ()))
-        coef = self._by_column(self.predictor)[positions]
-        before, after = (
-            scenarios.matrix(positions, {**at, change.name: value})
-            for value in (change.before, change.after)
-        )
-        observed = scenarios.matrix(positions, {})
+        scenarios, (name, start) = self.scenarios, (changes[0].name, changes[0].before)
+        positions, own = (scenarios.positions_of([name, *more]) for more in (at, ()))
+        before = self._scenario(positions, {**at, name: start})
+        observed = self._scenario(positions, {})
+        for change in tracked(changes, "Marginal effects"):
+            left = [j for j in positions if change.zero_after.isdisjoint(scenarios.columns[j])]
+            after = self._scenario(np.array(left or positions), {**at, name: change.after})
+            for title, effect in self._averages(change, own, observed, before, after, shares):
+                yield change.label, title, effect
+
+    def _averages(
+        self,
+        change: Change,
+        own: Array,
+        observed: _Scenario,
+        before: _Scenario,
+        after: _Scenario,
+        shares: Mapping[str, Array],
+    ) -> Iterator[tuple[str, Effect | None]]:
+        coef = self._by_column(self.predictor)
         per_unit = 1.0 if change.step is None else 1 / change.step
-        rise = after.matvec(coef) - before.matvec(coef)
-        live, unknown = self._identified(change, positions, observed, before, after)
+        start = before.times(coef)
+        rise = after.times(coef) - start
+        live, unknown = self._identified(change, observed, before, after)
 
         if self.family is None:
             effect, low, high, by_row = rise * per_unit, per_unit, per_unit, None
         else:
-            index = np.where(live, self._index, 0) - observed.matvec(coef) + before.matvec(coef)
+            index = np.where(live, self._index, 0) - observed.times(coef) + start
             if change.step is None:
                 effect = self.family.mean(index + rise) - self.family.mean(index)
                 low, high = self.family.slope(index), self.family.slope(index + rise)
@@ -108,22 +141,18 @@ class IndexModel:
                 continue
             even, share = share, share * live * self.inflation
             estimate = float(share @ effect)
-            by_column = np.zeros(len(scenarios.columns))
-            by_column[positions] = after.crossprod(share * high) - before.crossprod(share * low)
+            by_column = after.totals(share * high, len(coef)) - before.totals(
+                share * low, len(coef)
+            )
             if by_row is not None:
-                by_column[positions] -= observed.crossprod(share * by_row)
+                by_column -= observed.totals(share * by_row, len(coef))
                 parts = share * effect - even * estimate
                 yield title, Effect(estimate, own, by_column, share * by_row, parts)
             else:
                 yield title, Effect(estimate, own, by_column)
 
     def _identified(
-        self,
-        change: Change,
-        positions: Array,
-        observed: Matrix,
-        before: Matrix,
-        after: Matrix,
+        self, change: Change, observed: _Scenario, before: _Scenario, after: _Scenario
     ) -> tuple[Array, Array]:
         """The rows that respond to the change, and those whose response the data cannot tell.
 
@@ -134,8 +163,8 @@ class IndexModel:
         fitted = np.ones(n_rows, dtype=bool) if self.fitted is None else self.fitted
         if span.relation is None:
             return fitted, np.zeros(n_rows, dtype=bool)
-        relation = self._by_column(span.relation)[positions]
-        now, first, second = (each.matvec(relation) for each in (observed, before, after))
+        relation = self._by_column(span.relation)
+        now, first, second = (each.times(relation) for each in (observed, before, after))
         # A derivative's step is small, so its breach is magnified to the variable's own scale.
         gain = 1 if change.step is None else 1e4
         breaks = np.abs(second - first) * gain > span.tolerance

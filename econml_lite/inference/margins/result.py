@@ -150,14 +150,13 @@ def _effects_of(
             wanted = list(changes(scenarios, name, ends, at))
         except NoEffect as reason:
             return {}, [str(reason)]
-        for change in wanted:
-            for title, effect in model.effects(change, at, shares):
-                where = {**setting, **groups[title]}
-                label = f"{change.label} | {_title(where)}" if where else change.label
-                if effect is None:
-                    refusals.append(label)
-                else:
-                    found[label] = effect, {"effect of": change.label, **where}
+        for what, title, effect in model.effects(wanted, at, shares):
+            where = {**setting, **groups[title]}
+            label = f"{what} | {_title(where)}" if where else what
+            if effect is None:
+                refusals.append(label)
+            else:
+                found[label] = effect, {"effect of": what, **where}
             if model.family is not None:  # each keeps a derivative for every row
                 check_memory(model.design.nobs, len(found), "margins()")
     return found, [_UNIDENTIFIED.format(listing(refusals))] if refusals else []
