@@ -86,7 +86,7 @@ class Components(LearnedTerm):
 
     @classmethod
     def _of(cls, scaling: Scaling, x: Array, counts: Array, k: int) -> "Components":
-        check_memory(*x.shape, "pca()")
+        check_memory(len(x), x.shape[1], "pca()")
         directions, shares = principal_directions(scaling(x), counts)
         if (rank := int((shares > 1e-12).sum())) < k:  # the rest would be rounding error
             raise Misuse(f"These columns vary in only {plural(rank, 'direction')}. Lower k.")
@@ -97,11 +97,13 @@ class Components(LearnedTerm):
 
     @property
     def loadings(self) -> pd.DataFrame:
+        """Each variable's weight in each component."""
         labels = _numbered(self._directions.shape[1], "component")
         return pd.DataFrame(self._directions, list(self._scaling.names), labels, copy=True)
 
     @property
     def explained(self) -> pd.Series:
+        """Each component's share of the variance."""
         kept = self.loadings.columns
         return pd.Series(self._shares[: len(kept)], kept, name="share of variance", copy=True)
 
@@ -165,11 +167,13 @@ class Clusters(LearnedTerm):
 
     @property
     def centres(self) -> pd.DataFrame:
+        """Each cluster's means, in the data's units."""
         values = self._scaling.centre + self._scaling.spread * self._points
         return pd.DataFrame(values, _numbered(len(values), "cluster"), list(self._scaling.names))
 
     @property
     def sizes(self) -> pd.Series:
+        """Each cluster's number of rows."""
         return pd.Series(self._counts.astype(int), self.centres.index, name="rows")
 
     def to_frame(self) -> pd.DataFrame:
@@ -255,6 +259,7 @@ class Topics(LearnedTerm):
 
     @property
     def weights(self) -> pd.DataFrame:
+        """Each word's weight in each topic. A topic's weights sum to one."""
         words = pd.Index(self._counter.vocabulary, name="word")
         return pd.DataFrame(self._topics.T, words, _numbered(len(self._topics), "topic"), copy=True)
 

@@ -33,7 +33,15 @@ STRATEGIES: dict[str, Strategy] = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bandit(Printed):
-    """`table` has a row for each strategy, and `rewards` its expected reward in each round."""
+    """How some strategies played a two-armed bandit.
+
+    Attributes
+    ----------
+    table
+        Each strategy's mean reward, and the biases of the means that it gathered.
+    rewards
+        Each strategy's expected reward in each round.
+    """
 
     table: pd.DataFrame
     rewards: pd.DataFrame

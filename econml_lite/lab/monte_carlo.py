@@ -35,6 +35,8 @@ class Simulation(Printed):
         Each estimator's bias, spread, mean standard error and coverage.
     draws
         A row for each estimator and sample.
+    title, notes
+        What the summary prints above and below the table.
     """
 
     draws: pd.DataFrame
@@ -117,6 +119,12 @@ class Curves(Printed):
     ----------
     table
         A row for each value of something that varies, and a column for each curve.
+    title, notes
+        What the summary prints above and below the table.
+    measure
+        What the table's entries are.
+    benchmark
+        The name and the height of the plot's dashed line.
     """
 
     table: pd.DataFrame

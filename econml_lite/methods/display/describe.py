@@ -178,7 +178,7 @@ def kernel_densities(grouped: Grouped, bandwidth: Any) -> tuple[dict[str, pd.Ser
     """Each curve, under a label that owns up to any sizeable share left out; and their title."""
     if len(grouped.variables) != 1:
         raise DataError("A density needs one numeric variable before '~'.")
-    is_list = np.ndim(bandwidth) == 1 and len(bandwidth) > 0
+    is_list = pd.api.types.is_list_like(bandwidth) and len(bandwidth) > 0
     given = list(bandwidth) if is_list else [] if bandwidth is None else [bandwidth]
     for width in given:
         check_positive("bandwidth", width)

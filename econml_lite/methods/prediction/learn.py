@@ -43,12 +43,16 @@ class PredictionRule(Printed, Drawn):
 
     Attributes
     ----------
+    formula, outcome, learner
+        The formula, the name of what it predicts, and the learner's name.
     mse, r2
         The mean squared error and the R², out of sample by cross-validation.
     out_of_fold
         The cross-validated predictions behind them.
     nobs
         The number of rows used.
+    notes
+        Which rows were dropped, and why.
     """
 
     formula: str

@@ -69,8 +69,8 @@ class Tree:
         while waiting:
             node, answers = waiting.pop()
             if asked := self.question(node):
-                waiting.append((asked.no, [*answers, asked.if_no]))
-                waiting.append((asked.yes, [*answers, asked.if_yes]))
+                waiting.append((asked.no, _narrowed(answers, asked.if_no)))
+                waiting.append((asked.yes, _narrowed(answers, asked.if_yes)))
             else:
                 yield " and ".join(answers) or "everyone", node
 
@@ -94,6 +94,14 @@ class Tree:
         errors = self.nodes.impurity * size / size[0]
         levels = weakest_links(self.nodes.children_left, self.nodes.children_right, errors)
         return frame.assign(pruning=levels[list(asked)])
+
+
+def _narrowed(answers: list[str], answer: str) -> list[str]:
+    """A later bound on a variable is the tighter one, so it replaces an earlier one."""
+    bound = answer.rpartition(" ")[0]
+    if bound.endswith((" ≤", " >")):
+        answers = [each for each in answers if each.rpartition(" ")[0] != bound]
+    return [*answers, answer]
 
 
 def weakest_links(left: Array, right: Array, error: Array) -> Array:

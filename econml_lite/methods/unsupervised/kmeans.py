@@ -14,7 +14,7 @@ from ...inference.printed import Printed
 from ...numerics.rows import Array
 from ...report import summary as summaries
 from ...report.drawn import Painter
-from .rows import Rows, as_data_error, check_k
+from .rows import Rows, as_data_error, check_request
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,10 +29,6 @@ class Clustering(Printed, Clusters):
 
     Attributes
     ----------
-    centres
-        Each cluster's means, in the data's units.
-    sizes
-        Each cluster's number of rows.
     clusters
         Each complete row's cluster, numbered from 1.
     within
@@ -137,7 +133,7 @@ def kmeans(
     >>> el.kmeans("~ age", wages, k=2).centres["age"].round().tolist()
     [32.0, 50.0]
     """
-    check_k(k, 2)
+    check_request(formula, k, 2)
     rows = Rows.of(formula, data, weights)
     scaling = rows.scaling(scale)
     with as_data_error():

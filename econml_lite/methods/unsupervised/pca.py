@@ -10,7 +10,7 @@ from ...formula.unsupervised import Components
 from ...inference.printed import Printed
 from ...numerics.rows import Array
 from ...report import summary as summaries
-from .rows import Rows, as_data_error, check_k
+from .rows import Rows, as_data_error, check_request
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,10 +19,6 @@ class PrincipalComponents(Printed, Components):
 
     Attributes
     ----------
-    loadings
-        Each variable's weight in each component.
-    explained
-        Each component's share of the variance.
     scores
         Each complete row's value on each component.
     """
@@ -82,7 +78,7 @@ def pca(
     >>> el.pca("~ age + exp + education", wages).explained.round(2).tolist()
     [0.66, 0.34]
     """
-    check_k(k, 1)
+    check_request(formula, k, 1)
     rows = Rows.of(formula, data, weights)
     with as_data_error():
         found = Components._of(rows.scaling(scale), rows.x, rows.mass, k)

@@ -22,9 +22,12 @@ from ...report import summary as summaries
 from ...report.grid import Grid
 
 PRINTED_ROWS = 20
+FEW_LEVELS = 12  # a category with more, and fewer than two rows for each, is taken for a name
 
 
-def check_k(k: int, least: int) -> None:
+def check_request(formula: str, k: int, least: int) -> None:
+    if not isinstance(formula, str):
+        raise FormulaError("The formula comes first, and then the data: ('~ x1 + x2', data).")
     check_count("k", k, least)
     if k > MAX_K:
         raise FormulaError(f"k={k} is too many: the limit is {MAX_K:,}.")
@@ -65,6 +68,12 @@ class Rows:
         design = build_design(model, table, weights=weights, outcome=False)
         if not len(design.d):
             raise FormulaError("List the variables after '~', as in '~ x1 + x2 + x3'.")
+        for key, layout in design.recipe.layouts.items():
+            if (levels := len(layout.levels or ())) > max(FEW_LEVELS, design.nobs / 2):
+                raise DataError(
+                    f"{key} has {levels:,} levels in {design.nobs:,} rows, so it names rows and "
+                    f"does not describe them. Leave it out, as in '~ . - {key}'."
+                )
         check_memory(design.nobs, len(design.d), "This formula")
         return cls(formula, design)
 
@@ -87,7 +96,8 @@ class Rows:
     def applied(self, new: Any, rule: Callable[[Array], pd.DataFrame]) -> pd.DataFrame:
         """The rule's result for each new row, and NaN for those that lack a variable."""
         rows = self.design.recipe.apply(new)
-        found = rule(rows.parts["treatments"].array)
+        is_empty = not len(rows.index if rows.rows is None else rows.rows)
+        found = rule(self.x[:1])[:0] if is_empty else rule(rows.parts["treatments"].array)
         frame = rows.label({name: column.to_numpy() for name, column in found.items()})
         return frame.set_axis(found.columns, axis=1)
 

@@ -11,7 +11,7 @@ from ...formula.unsupervised import Topics
 from ...inference.printed import Printed
 from ...numerics.rows import Array
 from ...report import summary as summaries
-from .rows import Rows, check_k, read_variables
+from .rows import Rows, check_request, read_variables
 
 PRINTED_WORDS = 8
 
@@ -22,8 +22,6 @@ class TopicModel(Printed, Topics):
 
     Attributes
     ----------
-    weights
-        Each word's weight in each topic. A topic's weights sum to one.
     shares
         Each text's share of each topic. A text's shares sum to one.
     """
@@ -81,7 +79,7 @@ def topics(formula: str, data: Any, k: int = 10, *, stop_words: bool = True) -> 
     >>> el.topics("~ ad", el.lab.job_ads(), k=3).shares.shape
     (600, 3)
     """
-    check_k(k, 2)
+    check_request(formula, k, 2)
     if not isinstance(stop_words, bool):
         raise FormulaError(f"stop_words is True or False, not {stop_words!r}.")
     table = Table(data)

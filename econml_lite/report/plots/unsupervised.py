@@ -30,7 +30,7 @@ def scree(shares: np.ndarray, kept: int, ax: Axes | None = None) -> Axes:
         ax.bar(numbers[kept:], shown[kept:], color=GREY, alpha=0.5, label="left out")
     ax.plot(numbers, shown.cumsum(), "o-", color=colour(1), markersize=3, label="running total")
     ax.set(xlim=(0.4, len(shown) + 0.6), ylim=(0, 1.03))
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
@@ -62,14 +62,15 @@ def clusters(
     points: pd.DataFrame, members: np.ndarray, centres: np.ndarray, note: str, ax: Axes | None
 ) -> Axes:
     """Rows in two dimensions, coloured by cluster, with each cluster's number at its centre."""
-    ax = canvas(ax, *map(str, points.columns), note)
+    across, up = points.columns
+    ax = canvas(ax, across, up, note)
     opacity = 0.8 if len(points) < 300 else 0.35
-    for at, centre in enumerate(centres):
+    for at, (left, top) in enumerate(centres):
         marker = MARKERS[at // len(COLOURS) % len(MARKERS)]
         x, y = points.to_numpy()[members == at].T
         ax.scatter(x, y, s=18, color=colour(at), marker=marker, alpha=opacity, lw=0)
         ring = {"boxstyle": "circle,pad=0.25", "fc": "white", "ec": colour(at), "lw": 1.5}
-        ax.text(*centre, str(at + 1), ha="center", va="center", size=9, c="black", bbox=ring)
+        ax.text(left, top, str(at + 1), ha="center", va="center", size=9, c="black", bbox=ring)
     return ax
 
 
@@ -78,7 +79,7 @@ def elbow(within: pd.Series, chosen: int, ax: Axes | None = None) -> Axes:
     ax.plot(within, "o-", color=colour(0), markersize=4)
     ax.axvline(chosen, color=GREY, linestyle="--", label=f"k = {chosen}")
     ax.set_ylim(0, 1.03)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     legend(ax)
     return ax
@@ -99,7 +100,7 @@ def top_words(topics: Mapping[int, pd.Series], ax: Axes | None = None) -> Axes:
         rows = top + 1 + np.arange(len(words))
         ax.text(left, top, f"Topic {topic}", va="center", size=10, weight="bold")
         ax.barh(rows, 0.9 * words / heaviest, 0.85, left, color=colour(at), alpha=0.3)
-        for row, word in zip(rows, words.index, strict=True):
+        for row, word in zip(rows.tolist(), words.index, strict=True):
             ax.text(left + 0.02, row, literal(word), va="center", size=9, clip_on=True)
     ax.set(xlim=(0, across), ylim=(lines * down - 1, -1))
     ax.set_axis_off()

@@ -98,6 +98,7 @@ def test_new_rows_get_what_the_old_ones_got(data):
         assert np.all(new.iloc[:1].isna())
         np.testing.assert_allclose(new.iloc[1:].astype(float), own.iloc[:4])
         assert np.all(found.predict(data[:1]).isna())
+        assert found.predict(data[:0]).empty
 
 
 def test_a_term_in_a_formula_draws_what_the_verb_draws(data):
@@ -119,6 +120,8 @@ def test_a_term_in_a_formula_draws_what_the_verb_draws(data):
         (lambda data: el.pca("~ x + z", data, k=1.5), "whole number"),
         (lambda data: el.pca("~ x + z", data, scale="no"), "True or False"),
         (lambda data: el.pca("~ x + z", data).plot("elbow"), "not available"),
+        (lambda data: el.pca(data, "~ x + z"), "formula comes first"),
+        (lambda data: el.pca("~ .", el.lab.job_ads(40)), "names rows"),
         (lambda data: el.kmeans("~ g", data), "only 4 distinct rows"),
         (lambda data: el.topics("~ x", data), "column of text"),
         (lambda data: el.topics("~ g + x", data), "one column"),
