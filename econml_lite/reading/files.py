@@ -30,7 +30,7 @@ def read_file(path: str | os.PathLike[str], sheet: str | None = None) -> pd.Data
     The frame has a default index and distinct text column names. A file that could be
     understood in two ways raises a DataError that names the place and the remedy.
     """
-    path = Path(path).expanduser()
+    path = Path(os.path.expanduser(path))
     if not os.path.exists(path):
         raise DataError(f"There is no file at {path.absolute()}. Check the name and the folder.")
     if sheet is None and (path.is_dir() or path.suffix.lower() == ".parquet"):

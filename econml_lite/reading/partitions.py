@@ -31,7 +31,7 @@ def open_source(data: Any) -> "Parquet | DaskFrame | None":
         return DaskFrame(data)
     if not isinstance(data, str | os.PathLike):
         return data if isinstance(data, Parquet | DaskFrame) else None
-    path = Path(data).expanduser()
+    path = Path(os.path.expanduser(data))
     if os.path.isdir(path) and data != "" and not is_catalogued(data):
         return Parquet(path)
     if path.suffix.lower() == ".parquet" and os.path.isfile(path):

@@ -243,3 +243,9 @@ def test_the_fit_on_the_file_equals_the_fit_on_the_frame(tmp_path, suffix, seed)
     )
     pd.testing.assert_series_equal(on_file.coef, on_frame.coef, rtol=1e-9, atol=0)
     pd.testing.assert_series_equal(on_file.se, on_frame.se, rtol=1e-9, atol=0)
+
+
+@pytest.mark.parametrize("source", ["~ x + z", "~$locked.xlsx"])
+def test_a_tilde_that_is_no_home_folder_gives_our_own_message(source):
+    with pytest.raises(el.DataError):
+        el.ols("y ~ x", source)
