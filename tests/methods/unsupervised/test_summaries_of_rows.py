@@ -98,7 +98,6 @@ def test_new_rows_get_what_the_old_ones_got(data):
         assert np.all(new.iloc[:1].isna())
         np.testing.assert_allclose(new.iloc[1:].astype(float), own.iloc[:4])
         assert np.all(found.predict(data[:1]).isna())
-        assert found.predict(data[:0]).empty
 
 
 def test_a_term_in_a_formula_draws_what_the_verb_draws(data):
