@@ -1,7 +1,7 @@
 """What a fit remembers of its formula, so that new rows get exactly the same columns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -82,7 +82,7 @@ class Recipe:
 
     def _part(self, role: str, variables: Variables) -> Part:
         values = {key: self.layouts[key].conform(v) for key, v in variables.values.items()}
-        conformed = Variables(values, variables.index, variables.n_stored)
+        conformed = replace(variables, values=values)
         unpenalised = self.unpenalised if role == _penalised_role(self.model) else frozenset()
         return Part(self.columns[role], conformed, self.layouts, unpenalised=unpenalised)
 

@@ -10,14 +10,14 @@ from typing import Any
 
 from scipy.linalg import lapack
 
-from .threads import one_thread
+from .threads import BLAS_IS_HELD, one_thread
 
 LARGE = 2000  # from this size on, the threads repay the wait
 
 
 def _guarded(routine: Callable[..., Any], threaded_from: int = 64) -> Callable[..., Any]:
     def call(matrix: Any, *args: Any, **options: Any) -> Any:
-        if not threaded_from <= len(matrix) < LARGE:
+        if BLAS_IS_HELD.get() or not threaded_from <= len(matrix) < LARGE:
             return routine(matrix, *args, **options)
         with one_thread():
             return routine(matrix, *args, **options)

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import starmap
+from itertools import pairwise, starmap
 from math import ceil
 from typing import Any, Protocol
 
@@ -120,23 +120,31 @@ class Matrix:
     ) -> tuple[Array, Array]:
         """`moments` for each of `count` groups of rows, in one pass. Later codes are left out."""
         check_memory(count * self.n_columns, self.n_columns, "Cross-fitting")
-        grams = np.zeros((count, self.n_columns, self.n_columns))
-        crosses = np.zeros((count, self.n_columns, targets.shape[1]))
-        if self.index is None:
-            pieces: Iterable[tuple[slice, Matrix]] = (
-                (rows, Matrix(block)) for rows, block in self._blocks()
-            )
-        else:
-            pieces = [(slice(None), self)]
-        for rows, piece in pieces:
-            for group in range(count):
-                members = np.flatnonzero(codes[rows] == group)
-                gram, cross = piece.take(members).moments(
-                    take_rows(targets[rows], members),
-                    None if weights is None else weights[rows][members],
-                )
-                grams[group] += gram
-                crosses[group] += cross
+        if self.index is not None:
+            members = (np.flatnonzero(codes == group) for group in range(count))
+            each = [self.take(m).moments(take_rows(targets, m), _at(weights, m)) for m in members]
+            return np.array([gram for gram, _ in each]), np.array([cross for _, cross in each])
+
+        def by_group(blocks: Iterator[tuple[slice, Array]]) -> tuple[Array, ...]:
+            grams = np.zeros((count, self.n_columns, self.n_columns))
+            crosses = np.zeros((count, self.n_columns, targets.shape[1]))
+            for rows, block in blocks:  # sorting a block reads it once, however many the groups
+                own = np.minimum(codes[rows], count).astype(np.min_scalar_type(count))
+                ends = np.cumsum([0, *np.bincount(own, minlength=count)[:count]])
+                order = np.argsort(own, kind="stable")[: ends[-1]]
+                if isinstance(self.rows, np.ndarray) and self.rows.flags.f_contiguous:
+                    block = take_rows(self.rows, rows.start + order)  # a slice would be copied
+                else:
+                    block = take_rows(block, order) if block.flags.f_contiguous else block[order]
+                mass = _at(_at(weights, rows), order)
+                values = weighted(take_rows(targets[rows], order), mass)
+                for group, at in enumerate(starmap(slice, pairwise(ends))):
+                    gram, cross = _moments(block[at], values[at], _at(mass, at))
+                    grams[group] += gram
+                    crosses[group] += cross
+            return grams, crosses
+
+        grams, crosses = reduce(_add_to, self._in_shares(by_group))
         return grams, crosses
 
     def triangle(self, weights: Array | None = None) -> Array:
@@ -348,6 +356,10 @@ def _moments(block: Array, targets: Array, mass: Array | None) -> tuple[Array, A
         return products(weighted(block, mass), block), products(block, targets)
     scaled = block if mass is None else block * np.sqrt(mass)[:, None]
     return products(scaled, scaled), products(block, targets)
+
+
+def _at(values: Array | None, rows: Array | slice) -> Array | None:
+    return None if values is None else values[rows]
 
 
 def _add_to(totals: tuple[Array, ...], more: tuple[Array, ...]) -> tuple[Array, ...]:

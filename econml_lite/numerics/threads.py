@@ -73,6 +73,7 @@ USERS_WARNINGS = _Shared(_warning_filters)
 
 
 _OURS: ContextVar[int | None] = ContextVar("threads that BLAS has lent us", default=None)
+BLAS_IS_HELD = ContextVar("whether BLAS is kept to one thread", default=False)
 
 
 def _allowed() -> int:
@@ -91,8 +92,12 @@ def _lent(threads: int | None) -> Iterator[None]:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Keep BLAS and OpenMP to one thread, and leave them as they were."""
-    with _SHARED_BLAS, _thread_pools().limit(limits=1), _lent(None):
-        yield
+    earlier = BLAS_IS_HELD.set(True)
+    try:
+        with _SHARED_BLAS, _thread_pools().limit(limits=1), _lent(None):
+            yield
+    finally:
+        BLAS_IS_HELD.reset(earlier)
 
 
 @contextmanager

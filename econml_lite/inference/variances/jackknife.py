@@ -158,6 +158,9 @@ def _leave_each_out(influence: Influence, clusters: Groups, kind: str) -> _Chang
 
     terms = _Terms.of(influence, clusters, heavy, kind)
     changes[heavy] = terms.changes[heavy]
+    if influence.asymptotic:  # groups' intercepts and slopes that were fitted after the learners
+        fitted = max(influence.partialled - max(parameters(influence.effects), 1), 0)
+        changes[heavy] *= np.sqrt(influence.n_rows / max(influence.n_rows - fitted, 1))
     alone = terms.alone
     if terms.regression.held:
         remarks.append(HELD)
