@@ -5,7 +5,8 @@ clusters, the treatments and the periods, in turn. Ten times the rows or the per
 the data, so linear growth is 10; the other three leave the rows as they are. The title "sources"
 reads the same data from pandas, Polars, files and the command. speed_dml.py has `dml`.
 
-Times are the processor's, in one process. MB is the peak that Python allocates during the call.
+A cell is the growth in time, then in memory. Time is the processor's, until the result is printed,
+and memory is the peak that Python allocates. It forks, so it needs Linux or macOS.
 """
 
 import contextlib
@@ -110,9 +111,15 @@ class Call:
         treatments = " + ".join(f"d{j}" for j in range(shape.treatments))
         formula = self.formula.replace("$D", treatments)
         run = partial(getattr(el, self.verb), formula, panel(shape), **self.options)
-        if self.then is None:
-            return lambda: lambda: shown(run())
-        return lambda: partial(lambda fit: shown(self.then(fit)), run())
+
+        def prepare():
+            """The call to time. A question gets a new fit each time, since fits keep answers."""
+            if self.then is None:
+                return lambda: shown(run())
+            fit = run()
+            return lambda: shown(self.then(fit))
+
+        return prepare
 
 
 def call(verb, formula, grow="rows", *, shape=None, then=None, **options):
@@ -172,6 +179,7 @@ CALLS = {
     "ols, margins": ols(
         "y ~ ($D) * x0 + h | x1 + g", "rows levels treatments", then=lambda fit: fit.margins()
     ),
+    "ols, margins of a category": ols("y ~ d0 * h", "rows levels", then=lambda f: f.margins("h")),
     "ols, margins by group": ols(
         "y ~ d0 * x0 | h", "rows levels", cluster="state", then=lambda f: f.margins("d0", by="h")
     ),
@@ -232,12 +240,22 @@ CALLS = {
         f"{STUDY} | x0 + town", f"{IN_PANELS} levels", shape=Shape(5000, levels=300)
     ),
     "did, imputation": did(f"{STUDY} | x0 + x1", IN_PANELS, estimator="imputation"),
+    "did, imputation with groups": did(
+        f"{STUDY} | town",
+        f"{IN_PANELS} levels",
+        shape=Shape(5000, levels=100),
+        estimator="imputation",
+    ),
+    "did, imputation's event_study": did(
+        STUDY, IN_PANELS, estimator="imputation", then=lambda fit: fit.event_study
+    ),
     "did, cross-sections": call("did", STUDY, f"{IN_PANELS} clusters", **PEOPLE),
     "did, cross-sections with controls": call("did", f"{STUDY} | x0 + x1", IN_PANELS, **PEOPLE),
     "did, cross-sections by imputation": call(
         "did", STUDY, f"{IN_PANELS} clusters", estimator="imputation", **PEOPLE
     ),
     "did, event_study": did(STUDY, IN_PANELS, then=lambda fit: fit.event_study),
+    "did, group_time": did(STUDY, IN_PANELS, then=lambda fit: fit.group_time),
     "did, pretrends": did(STUDY, IN_PANELS, then=lambda fit: fit.pretrends()),
     "did, bacon": did(STUDY, IN_PANELS, then=lambda fit: fit.bacon()),
     "did, sensitivity": did(STUDY, IN_PANELS, then=lambda fit: fit.sensitivity()),

@@ -1,4 +1,4 @@
-"""The panel methods beside panelkit (Rust), diff-diff and statspai.
+"""The panel methods beside panelkit (Rust), diff-diff, statspai and linearmodels.
 
 panelkit takes an array, so its time includes the pivot from the long frame. No package on PyPI
 does latent panel quantile regression.
@@ -11,6 +11,7 @@ import numpy as np
 import econml_lite as el
 
 from .harness import Race
+from .inputs import answer, terms
 from .panel_data import adoption_panel, confounded_trends, factor_panel
 
 PANEL = {"unit": "unit", "time": "time"}
@@ -121,7 +122,27 @@ def interactive(units, periods):
     return Race(ours, {"statspai": theirs})
 
 
+def random_effects(units, periods):
+    """Ours also runs Hausman's test. The clustered errors differ by a factor that is near one."""
+    from linearmodels.panel import RandomEffects
+
+    data = factor_panel(np.random.default_rng(0), units, periods, controls=10)
+
+    def theirs():
+        indexed = data.set_index(["unit", "time"]).assign(constant=1.0)
+        model = RandomEffects(indexed.y, indexed.drop(columns="y"), check_rank=False)
+        fit = model.fit(cov_type="clustered", cluster_entity=True)
+        return fit.params["d"], fit.std_errors["d"]
+
+    def ours(**options):
+        return answer(el.random_effects(f"y ~ d | {terms(10)}", data, unit="unit", **options))
+
+    default = "default errors", ours
+    return Race(partial(ours, vcov="CR1"), {"linearmodels": theirs}, rtol=1e-4, default=default)
+
+
 RACES = {
+    "Random effects, 20,000 x 10": partial(random_effects, 20_000, 10),
     "Staggered DiD, minwage": partial(did, minwage, False),
     "Staggered DiD with uniform band, minwage": partial(did, minwage, True),
     "Staggered DiD, 50,000 x 12": partial(did, staggered, False),

@@ -1,8 +1,8 @@
 """Numbers for each row and each estimate, kept as a few small matrices of coefficients.
 
-How a row moves a term's share is always some factor of the row's own, such as its residual, times
-a combination of its controls. Adding up estimates then touches the coefficients alone, and the
-rows are spelled out once, a block at a time.
+How a row moves a term's share is always a number of the row's own, such as its residual, times a
+combination of its controls. Adding up estimates then touches the coefficients alone, and the rows
+are spelled out once, a block at a time.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -94,7 +94,7 @@ class Arranged:
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class Multiplier:
     """A number for each of some arranged rows, which are a group or everyone. Elsewhere, zero."""
 
     rows: slice
@@ -103,36 +103,38 @@ class Factor:
 
 @dataclass(frozen=True, eq=False)
 class ByRow:
-    """Rows x estimates: the sum, over the factors, of the factor times features @ coefficients."""
+    """Rows x estimates: the sum of each multiplier times (features @ its coefficients)."""
 
     sample: Arranged
-    coefficients: Mapping[Factor, Array]
+    coefficients: Mapping[Multiplier, Array]
     n_estimates: int
 
     @classmethod
-    def outer(cls, sample: Arranged, factor: Factor, multiples: Array) -> "ByRow":
-        """Each estimate gets a multiple of the factor itself."""
+    def outer(cls, sample: Arranged, multiplier: Multiplier, multiples: Array) -> "ByRow":
+        """Each estimate gets the multiplier, scaled by its entry in `multiples`."""
         coef = np.zeros((sample.n_features, len(multiples)))
         coef[0] = multiples  # on the intercept
-        return cls(sample, {factor: coef}, len(multiples))
+        return cls(sample, {multiplier: coef}, len(multiples))
 
     def plus(self, other: "ByRow", times: float = 1.0) -> "ByRow":
         total = dict(self.coefficients)
-        for factor, coef in other.coefficients.items():
-            total[factor] = total.get(factor, 0) + times * coef
+        for multiplier, coef in other.coefficients.items():
+            total[multiplier] = total.get(multiplier, 0) + times * coef
         return ByRow(self.sample, total, self.n_estimates)
 
     def mapped(self, linear: Callable[[Array], Array], n_estimates: int) -> "ByRow":
         """For other estimates, which a linear function makes from the columns of these."""
-        coefficients = {factor: linear(coef) for factor, coef in self.coefficients.items()}
+        coefficients = {multiplier: linear(coef) for multiplier, coef in self.coefficients.items()}
         return ByRow(self.sample, coefficients, n_estimates)
 
     def block(self, rows: slice) -> Array:
         total = None
-        for factor, coef in self.coefficients.items():
-            if factor.rows.start <= rows.start < factor.rows.stop:
+        for multiplier, coef in self.coefficients.items():
+            if multiplier.rows.start <= rows.start < multiplier.rows.stop:
                 values = self.sample.combine(coef, rows)
-                values *= factor.values[rows.start - factor.rows.start :][: len(values), None]
+                values *= multiplier.values[rows.start - multiplier.rows.start :][
+                    : len(values), None
+                ]
                 total = values if total is None else np.add(total, values, out=total)
         return np.zeros((rows.stop - rows.start, self.n_estimates)) if total is None else total
 

@@ -19,7 +19,7 @@ from ...numerics.rows import side_by_side
 from ..quantile.regression import check_quantiles
 from .coefficients import long_regression, short_regression
 from .comparison import POOLED, Comparison
-from .decomposition_fit import Decomposition, DecompositionFit, describe
+from .decomposition_fit import Decomposition, DecompositionFit, describe_fit
 from .detail import detail_of_means, detail_of_quantiles
 from .evidence import Evidence
 from .oaxaca import LONE_ROWS, Oaxaca
@@ -116,7 +116,7 @@ def decompose(
     else:
         with design.threads():
             found = _of_means(design, variance, comparison)
-    return describe(design, variance, comparison, taus, found)
+    return describe_fit(design, variance, comparison, taus, found)
 
 
 def _of_means(design: Design, variance: Variance, comparison: Comparison) -> Decomposition:

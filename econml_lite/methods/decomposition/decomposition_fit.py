@@ -181,7 +181,7 @@ def _name(part: str, keys: Sequence[Any], position: int) -> str:
     return part if len(keys) == 1 else f"{part}[{keys[position]}]"
 
 
-def describe(
+def describe_fit(
     design: Design,
     variance: Variance,
     comparison: Comparison,

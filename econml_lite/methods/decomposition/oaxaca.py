@@ -15,7 +15,7 @@ from ...errors import DataError, listing
 from ...inference.variances.base import Variance
 from ...model_frame.design import Design
 from ...numerics.rows import Array, take_rows, weighted
-from .by_row import Arranged, ByRow, Factor
+from .by_row import Arranged, ByRow, Multiplier
 from .comparison import AVERAGE, POOLED, WITHOUT_DUMMY, Comparison
 from .regression import GAP, MEAN_0, MEAN_1, Means, Parts, Regression
 from .terms import Terms
@@ -86,7 +86,9 @@ class Oaxaca:
         mass, d = mass / mass.sum(), self.design.d.array[sample.order, 0]
         share = float(mass @ d)
         blend = first.plus(change, share)
-        of_share = ByRow.outer(sample, Factor(sample.everyone, mass * (d - share)), change.values)
+        of_share = ByRow.outer(
+            sample, Multiplier(sample.everyone, mass * (d - share)), change.values
+        )
         return replace(blend, rows=blend.rows.plus(of_share))
 
     def unexplained(self, blocks: Array, explained: Parts) -> Parts:

@@ -13,12 +13,12 @@ from ...inference.variances.base import Variance
 from ...model_frame.design import Design
 from ...numerics.absorb import absorb
 from ...numerics.least_squares import LeastSquares
+from ...numerics.leave_out import LEVERAGE_OF_ONE
 from ...numerics.matrix import Matrix
 from ...numerics.rows import Array, Groups, side_by_side, weighted
-from .by_row import Arranged, ByRow, Factor
+from .by_row import Arranged, ByRow, Multiplier
 
 MEAN_0, MEAN_1, GAP = np.array([[1.0, 0], [1, 1], [0, 1]])
-LEVERAGE_OF_ONE = 1 - 1e-8
 UNIDENTIFIED = 1e-7  # as a share of the size of what should cancel
 
 
@@ -92,24 +92,26 @@ class Means:
         residual = coef.copy()
         residual[self._own] -= self._slopes @ coef
         if len(self._sample.groups) == 1:
-            factor = Factor(self._sample.everyone, self.weights_of(contrast) * self._enlargement)
-            return ByRow(self._sample, {factor: residual}, coef.shape[1])
-        # Every contrast mixes the same two means, so sums of contrasts need no further factors.
+            multiplier = Multiplier(
+                self._sample.everyone, self.weights_of(contrast) * self._enlargement
+            )
+            return ByRow(self._sample, {multiplier: residual}, coef.shape[1])
+        # Every contrast mixes the same two means, so sums of contrasts need no further multipliers.
         mix = zip(self._in_groups, [contrast[0] - contrast[1], contrast[1]], strict=True)
-        pieces = {factor: times * residual for factor, times in mix if times}
+        pieces = {multiplier: times * residual for multiplier, times in mix if times}
         return ByRow(self._sample, pieces, coef.shape[1])
 
     @cached_property
-    def _in_groups(self) -> list[Factor]:
+    def _in_groups(self) -> list[Multiplier]:
         values = np.abs(self.weights_of(GAP)) * self._enlargement
-        return [Factor(rows, values[rows]) for rows in self._sample.groups]
+        return [Multiplier(rows, values[rows]) for rows in self._sample.groups]
 
     def of(self, outcome: Array, contrast: Array) -> Parts:
         sample, weights = self._sample, self.weights_of(contrast)
         coef = self._inverse @ self._matrix.crossprod(weighted(outcome, sample.weights))
         errors = weights * self._enlargement * (outcome - self._matrix.matvec(coef))
         rows, on_outcome = (
-            ByRow.outer(sample, Factor(sample.everyone, each), np.ones(1))
+            ByRow.outer(sample, Multiplier(sample.everyone, each), np.ones(1))
             for each in (errors, weights)
         )
         return Parts(weights @ side_by_side(outcome), rows, on_outcome, np.empty((0, 1)))
@@ -245,12 +247,14 @@ class Regression:
         return weighted(self._fit.residuals, enlargement(leverage, self._variance))
 
     @cached_property
-    def _scores(self) -> list[Factor]:
-        return [Factor(self._rows, weighted(errors, self._weights)) for errors in self._errors.T]
+    def _scores(self) -> list[Multiplier]:
+        return [
+            Multiplier(self._rows, weighted(errors, self._weights)) for errors in self._errors.T
+        ]
 
     @cached_property
-    def _mass_of_rows(self) -> Factor:
-        return Factor(self._rows, weighted(np.ones(self._fit.matrix.n_rows), self._weights))
+    def _mass_of_rows(self) -> Multiplier:
+        return Multiplier(self._rows, weighted(np.ones(self._fit.matrix.n_rows), self._weights))
 
     def unseen_variance(self, on_outcome: ByRow) -> Array:
         """Roughly what the rows that are fitted exactly, and so show no error, add to each sum."""

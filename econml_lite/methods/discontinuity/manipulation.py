@@ -25,7 +25,17 @@ FEWEST_BINS = 6
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Manipulation(Printed):
-    """The test that the density is continuous. `density` is its limit from each side."""
+    """The test that the running variable's density is continuous at the cut-off.
+
+    Attributes
+    ----------
+    statistic, pvalue
+        The chi-squared statistic, on one degree of freedom, and its p-value.
+    density
+        Its limit from the left, and from the right.
+    bandwidth
+        Of the fit to the bins' counts, on the left and on the right.
+    """
 
     statistic: float
     pvalue: float

@@ -42,9 +42,16 @@ class Choices(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class DiscontinuityFit(Fit):
-    """`conventional` is the fit without the bias correction, whose interval is too short.
+    """The effect at a cut-off, corrected for the bias of the local polynomials.
 
-    `bandwidth`, `bias_bandwidth` and `n_within` (the rows within `bandwidth`) are (left, right).
+    Attributes
+    ----------
+    conventional
+        The fit without that correction, whose interval is too short.
+    bandwidth, bias_bandwidth
+        Of the estimate and of its correction, on the left and on the right.
+    n_within
+        The rows within `bandwidth`, on the left and on the right.
     """
 
     conventional: Fit

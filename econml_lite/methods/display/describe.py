@@ -14,6 +14,7 @@ from ...inference.variances.base import Variance
 from ...model_frame.build import build_design
 from ...model_frame.design import Design
 from ...numerics.density import FARTHEST, kernel_density, silverman
+from ...numerics.progress import progress
 from ...report.frames import ReportFrame
 from ...report.labels import Labels, checked_labels
 from . import summaries
@@ -26,6 +27,7 @@ NARROWEST = 1 / 50  # of Silverman's bandwidth
 
 
 @verb
+@progress("design")
 def design(
     formula: str,
     data: Any,
@@ -53,6 +55,7 @@ def design(
 
 
 @verb
+@progress("describe")
 def describe(
     formula: Any,
     data: Any = None,

@@ -11,7 +11,7 @@ from ...errors import FormulaError, check_count
 from ...inference.results import Fit, from_design
 from ...numerics.rows import Array
 from .panel import Panel
-from .placebos import Uncertainty, average_effect, by_event_time, count_measured, misfit
+from .placebos import Spread, average_effect, by_event_time, count_measured, misfit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -68,7 +68,7 @@ def counterfactual_fields(
     panel: Panel,
     adoption: Array,
     gaps: Array,
-    spread: Uncertainty,
+    spread: Spread,
     facts: Mapping[str, object],
     notes: Sequence[str] = (),
 ) -> dict[str, Any]:

@@ -29,7 +29,13 @@ KINDS = ("treated vs never", "earlier vs later", "later vs earlier", "later vs a
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bacon(Printed):
-    """The two-way fixed effects `estimate`, as a weighted average of two-by-two comparisons."""
+    """A two-way fixed effects regression, as a weighted average of two-by-two comparisons.
+
+    Attributes
+    ----------
+    estimate
+        The regression's coefficient, which is that average.
+    """
 
     estimate: float
     _pairs: pd.DataFrame

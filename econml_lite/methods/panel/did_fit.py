@@ -1,7 +1,7 @@
 """The result of difference-in-differences: the overall effect, its parts, and checks on it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -85,21 +85,13 @@ class DiDFit(Fit):
         labels = index
         if pd.api.types.is_float_dtype(index) and (index % 1 == 0).all():
             labels = index.astype(int)
+        names = [f"{kind}[{label}]" for label in labels.astype(str)]
+        plain = self._reporting(Estimates(names=names, estimates=values, **found.fields()))
         return EffectsFit(
-            method=self.method,
-            formula=self.formula,
-            outcome=self.outcome,
-            nobs=self.nobs,
-            roles=self.roles,
-            facts=self.facts,
-            notes=self.notes,
-            names=[f"{kind}[{label}]" for label in labels.astype(str)],
-            estimates=values,
-            _design=self._design,
+            **{each.name: getattr(plain, each.name) for each in fields(plain)},
             _places=index,
             _baseline=zeros,
             _seed=self._plan.learning.seed,
-            **found.fields(),
         )
 
     @progress("Event study")

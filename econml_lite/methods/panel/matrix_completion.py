@@ -14,8 +14,9 @@ from .adoption import adoption_dates, keep_periods, treated_cells
 from .completion_refit import Start, choose_rank, refit
 from .completion_solver import complete, cross_validate, linked
 from .counterfactual_fit import CounterfactualFit, check_draws, counterfactual_fields
-from .panel import build_panel, check_overlap, within_variables
+from .panel import build_panel
 from .placebos import uncertainty
+from .within import check_overlap, within_variables
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

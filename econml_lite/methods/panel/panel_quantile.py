@@ -10,13 +10,14 @@ from ...inference.results import from_design
 from ...numerics.low_rank import demean
 from .factor_fit import FactorFit, check_room, labelled_components, rank_notes
 from .factor_model import typical_depth
-from .panel import build_panel, within_variables
+from .panel import build_panel
 from .panel_quantile_solver import (
     QuantilePanel,
     centred_on_quantiles,
     half_panel_jackknife,
     select_and_refit,
 )
+from .within import within_variables
 
 FEWEST_ROWS = 5  # of a typical unit, and of a typical period
 THIN_TAIL = 10  # such rows beyond the quantile, below which its estimate needs correcting

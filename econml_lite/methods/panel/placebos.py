@@ -127,7 +127,7 @@ def bootstrap_effects(
     return np.array(effects)
 
 
-class Uncertainty(NamedTuple):
+class Spread(NamedTuple):
     variance: float  # NaN if there is none
     df: int
     kind: str
@@ -144,7 +144,7 @@ def uncertainty(
     weights: np.ndarray,
     draws: int,
     seed: int,
-) -> Uncertainty:
+) -> Spread:
     """Resample the treated units if there are enough to show their own noise; else use placebos."""
     periods = gaps.shape[1]
     adopts = adoption < periods
@@ -175,14 +175,14 @@ def uncertainty(
         ratio = misfit_ratio(path, paths, start)
         kind, scale, notes = "placebo", ratio**2, widening_note(ratio)
     if len(effects) < 2:
-        return Uncertainty(np.nan, 1, "none", pvalue, paths, [], too_few_units=draws > 0)
+        return Spread(np.nan, 1, "none", pvalue, paths, [], too_few_units=draws > 0)
 
     # A gap that was there before adoption is no evidence of an effect.
     variance, lasting = scale * effects.var(), float(lasting_misfit(path, start))
     if lasting > max(np.sqrt(variance), 1e-6 * np.nanmax(np.abs(path))):
         variance = lasting**2
         notes = ["The standard error is raised to the size of the lasting gap before adoption."]
-    return Uncertainty(variance, max(df, 1), f"{kind} ({len(effects):,})", pvalue, paths, notes)
+    return Spread(variance, max(df, 1), f"{kind} ({len(effects):,})", pvalue, paths, notes)
 
 
 def count_measured(gaps: np.ndarray, adoption: np.ndarray) -> int:

@@ -12,7 +12,7 @@ from ...numerics.low_rank import LowRankProblem
 from ...numerics.rows import Array
 from .adoption import adoption_dates, keep_periods, treated_cells
 from .counterfactual_fit import CounterfactualFit, check_draws, counterfactual_fields
-from .panel import Panel, build_panel, check_overlap, within_variables
+from .panel import Panel, build_panel
 from .placebos import uncertainty
 from .synthetic_weights import (
     Weighting,
@@ -21,6 +21,7 @@ from .synthetic_weights import (
     synthetic_control_weights,
     synthetic_did_weights,
 )
+from .within import check_overlap, within_variables
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
