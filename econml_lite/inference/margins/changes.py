@@ -113,7 +113,7 @@ def _switches_of_term(scenarios: Scenarios, key: str) -> Iterator[Change]:
     before = Factor(np.zeros(n_rows, np.int8), [base])
     for level in others:
         label = layout.node.label if level is True else f"{layout.node.label}[{spell(level)}]"
-        off = _other_dummies(layout, layout.levels.index(level))
+        off = _other_dummies(layout, list(layout.levels or ()).index(level))
         yield Change(label, key, before, Factor(before.codes, [level]), None, off)
 
 

@@ -55,15 +55,15 @@ class Arranged:
 
     def corner(self, rows: slice, n_columns: int | None = None) -> Matrix:
         """The matrix's first columns in these rows, without a copy if it is stored in full."""
-        matrix, columns = self.matrix, slice(n_columns)
-        assert matrix.shift is not None
+        matrix, shift, columns = self.matrix, self.matrix.shift, slice(n_columns)
+        assert shift is not None
         if matrix.index is None and not isinstance(matrix.rows, np.ndarray):
             if rows != self.everyone:
                 matrix = matrix.take(np.arange(rows.start, rows.stop))
             return matrix if n_columns is None else matrix.select(np.arange(n_columns))
         if matrix.index is None:
-            return Matrix(matrix.rows[rows][:, columns], None, matrix.shift[columns])
-        return Matrix(matrix.rows[:][:, columns], matrix.index[rows], matrix.shift[columns])
+            return Matrix(matrix.rows[rows][:, columns], None, shift[columns])
+        return Matrix(matrix.rows[:][:, columns], matrix.index[rows], shift[columns])
 
     def totals(self, values: Array) -> Array:
         """Each feature's sum over the rows, weighted by each column of `values`."""
