@@ -97,12 +97,23 @@ def clustered_graph(random):
     return {"no false edge": el.quantile_graph("~ .", data, cluster="g", n_jobs=1).edges.empty}
 
 
-def curved_graph(random):
+def curved_graph(random, first, second, df=None):
     """a and c are curved functions of b, and independent given it."""
-    a, b, c = random.normal(size=(3, 1000))
-    data = pd.DataFrame({"a": a + np.sin(2 * b) * 2, "b": b, "c": c + b**3 / 2})
+    a, b, c = random.standard_t(df, size=(3, 1000)) if df else random.normal(size=(3, 1000))
+    data = pd.DataFrame({"a": a + first(b), "b": b, "c": c + second(b)})
     edges = el.quantile_graph("~ .", data, n_jobs=1).edges
     return {"no false edge": ((edges.source == "b") | (edges.target == "b")).all()}
+
+
+def dense_graph(random, nodes=8, n=600):
+    """Strongly correlated normals in a ring, each linked to the two on either side."""
+    steps = np.abs(np.subtract.outer(range(nodes), range(nodes)))
+    linked = np.isin(np.minimum(steps, nodes - steps), (1, 2))
+    root = np.linalg.cholesky(np.linalg.inv(np.eye(nodes) - 0.245 * linked))
+    data = pd.DataFrame(random.normal(size=(n, nodes)) @ root.T).add_prefix("x")
+    edges = el.quantile_graph("~ .", data, n_jobs=1).edges
+    ends = data.columns.get_indexer(edges.source), data.columns.get_indexer(edges.target)
+    return {"no false edge": linked[ends].all()}
 
 
 def graph(random):
@@ -127,7 +138,16 @@ STUDIES = {
     "Highest decile, n = 1,000, 50 categories": small_categories,
     "Median, 100 clusters of 10, weighted": clustered,
     "Quantile graph, 6 nodes, n = 1,000, a variance edge": graph,
-    "Quantile graph, 3 nodes, n = 1,000, curved edges": curved_graph,
+    "Quantile graph, 3 nodes, n = 1,000, curved edges": partial(
+        curved_graph, first=lambda b: 2 * np.sin(2 * b), second=lambda b: b**3 / 2
+    ),
+    "Quantile graph, 3 nodes, n = 1,000, a wave": partial(
+        curved_graph, first=lambda b: 2 * np.sin(3 * b), second=np.exp
+    ),
+    "Quantile graph, 3 nodes, n = 1,000, curves and heavy tails": partial(
+        curved_graph, first=lambda b: 3 * np.tanh(2 * b), second=lambda b: b**2 / 2, df=4
+    ),
+    "Quantile graph, 8 nodes, n = 600, strongly correlated": dense_graph,
     "Quantile graph, 3 nodes, 15 uneven clusters": clustered_graph,
     "Median, 5 of 50 uneven clusters": partial(few_clusters, count=50, treated=5, uneven=True),
     "Median, 25 of 50 uneven clusters": partial(few_clusters, count=50, treated=25, uneven=True),

@@ -9,7 +9,6 @@ from scipy.special import ndtr
 from ...errors import DataError
 from ...numerics.least_squares import LeastSquares
 from ...numerics.matrix import Matrix
-from ...numerics.quantile import QuantileProblem
 from ...numerics.rows import Array, Groups, group_sums, side_by_side, sums_of_squares, weighted
 from .density import density_weights
 from .estimators import treatment_models
@@ -45,21 +44,18 @@ def node_tests(
 ) -> NodeTests:
     """Test whether each of the `sources` columns moves each quantile of y, given the others.
 
-    Once a Lasso picks a variable, its `curves` are adjusted for too. Otherwise, what a line misses
-    of one neighbour would show up as an edge to that neighbour's neighbour.
+    The other variables' `curves` are adjusted for too. Otherwise, what a line misses of one
+    neighbour would show up as an edge to that neighbour's neighbour.
     """
     matrix = Matrix.with_intercept(columns[:, list(sources)])
     l1 = L1Quantile(matrix, weights, [cluster] if cluster else [], seed)
     x, names = matrix.to_array()[:, 1:], np.array(list(sources.values()))
-    curved = CurvedControls.of(x, list(sources.values()), curves)
-    wide = curved.matrix
+    curved = CurvedControls.of(x, list(sources.values()), curves, weights, l1.clusters)
     estimates, statistics, terms = [], [], []
     for tau in taus:
-        # Step 1: post-l1 quantile regression of y on every column.
-        for_outcome = np.flatnonzero(l1.fit(y, tau)[0].coef)
-        used, coef = curved.completed(for_outcome), np.zeros(wide.n_columns)
-        problem = QuantileProblem(wide.select(used), y, weights)
-        first = problem.solve(tau)
+        # Step 1: post-l1 quantile regression of y on every column, and any curves it missed.
+        problem, first, used = curved.outcome_model(y, np.flatnonzero(l1.fit(y, tau)[0].coef), tau)
+        coef = np.zeros(curved.matrix.n_columns)
         coef[used], f = first.coef, density_weights(problem, first, tau)
         b, residuals = coef[1 : matrix.n_columns], first.residuals[:, None]
         # Step 2: post-Lasso of each column on the others, weighted by the density.
@@ -69,7 +65,10 @@ def node_tests(
         # Step 3: the orthogonal score. Its root is the estimate, and its size at zero the test.
         instruments = weighted(v, weights * f)
         estimates.append(b + score_root(residuals, v, instruments, tau))
-        signs = np.where(b == 0, first.scores[:, None], tau - (residuals + b * v < 0))
+        # Rows on the fit are there by construction. Taking a slope away would move every one of
+        # them to the side that favours it, so they keep their scores.
+        unmoved = (b == 0) | (residuals == 0)
+        signs = np.where(unmoved, first.scores[:, None], tau - (residuals + b * v < 0))
         scores = signs * instruments
         terms.append(group_sums(scores, cluster.codes, cluster.count) if cluster else scores)
         # With heavy tails, either estimate of the variance is sometimes far too small.

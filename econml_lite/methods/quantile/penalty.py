@@ -65,7 +65,7 @@ class L1Quantile:
         penalty[[0, *self.always, *free]] = 0
         fit = l1_quantile(self.x, y, tau, penalty, w, self.groups)
         if self.clusters and self.level is None:
-            penalty *= self._design_effect(w * fit.scores, mean)
+            penalty *= design_effect(x, w * fit.scores, mean, self.clusters)
             fit = l1_quantile(self.x, y, tau, penalty, w, self.groups)
         return fit, penalty
 
@@ -83,8 +83,9 @@ class L1Quantile:
         largest = np.abs(signs @ columns / np.where(length, length, 1)).max(axis=1, initial=0)
         return SLACK * float(np.quantile(largest, CONFIDENCE))
 
-    def _design_effect(self, scores: Array, mean: Array) -> Array:
-        """How much noisier the clusters make each column's score than independent rows would."""
-        independent = score_squares(self._competing, scores, mean)
-        clustered = score_squares(self._competing, scores, mean, self.clusters)
-        return np.sqrt(clustered / np.where(independent, independent, 1)).clip(1)
+
+def design_effect(x: Matrix, scores: Array, mean: Array, clusters: Sequence[Groups]) -> Array:
+    """How much noisier the clusters make each column's score than independent rows would."""
+    independent = score_squares(x, scores, mean)
+    clustered = score_squares(x, scores, mean, clusters)
+    return np.sqrt(clustered / np.where(independent, independent, 1)).clip(1)

@@ -67,6 +67,17 @@ def test_curved_edges_do_not_link_a_neighbour_to_its_neighbour(spread):
     assert pairs(el.quantile_graph("~ .", data, spread=spread, n_jobs=1).edges) == {"ab", "bc"}
 
 
+def test_statistics_are_standard_normal_among_strongly_correlated_variables():
+    """The Lasso then picks some variables in error, and many rows lie on each fit."""
+    steps = np.abs(np.subtract.outer(range(10), range(10)))
+    linked = np.isin(steps, (1, 2, 8, 9))
+    root = np.linalg.cholesky(np.linalg.inv(np.eye(10) - 0.245 * linked))
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 10)) @ root.T).add_prefix("x")
+    tests = el.quantile_graph("~ .", data, tau=0.1, n_jobs=1).tests
+    is_edge = linked[data.columns.get_indexer(tests.source), data.columns.get_indexer(tests.target)]
+    assert 0.8 < tests.statistic[~is_edge].std() < 1.2
+
+
 def test_units_and_workers_do_not_matter(graph):
     data = network() * [1e-8, 1e8, 1, 1, 1] + [0, 0, 1e4, 0, 0]
     other = el.quantile_graph("~ .", data, n_jobs=2).tests
