@@ -15,7 +15,6 @@ import multiprocessing
 import resource
 import sys
 import tempfile
-import time
 import tracemalloc
 import warnings
 from collections.abc import Callable
@@ -296,13 +295,19 @@ CALLS = {
 }
 
 
+def processor_time():
+    """Under a limit on the processor, `time.process_time` moves in steps of milliseconds."""
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_utime + usage.ru_stime
+
+
 def measure(prepare, send):
     """Send the least time that a call takes, and then its peak memory."""
     times = []
     while len(times) < 3 and sum(times) < 0.2:
-        run, start = prepare(), time.process_time()
+        run, start = prepare(), processor_time()
         run()
-        times.append(time.process_time() - start)
+        times.append(processor_time() - start)
     send(min(times))
     run = prepare()
     tracemalloc.start()
@@ -384,10 +389,10 @@ def sources(folder):
 def milliseconds(run):
     times = []
     for _ in range(2):
-        start = time.process_time()
+        start = processor_time()
         with contextlib.redirect_stdout(io.StringIO()):
             shown(run())
-        times.append(time.process_time() - start)
+        times.append(processor_time() - start)
     return f"{1000 * min(times):,.0f}"
 
 
