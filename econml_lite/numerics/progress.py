@@ -52,13 +52,14 @@ class _Line(threading.Thread):
 
         with tqdm(total=1, file=self.stream, leave=False, bar_format=" ") as bar:
             while not self.finished.is_set() and (tasks := self.tasks.copy()):
-                task = next((each for each in tasks if each.steps), tasks[0])
-                share = min(task.done / task.steps, 1) if task.steps else 0
+                task = next((each for each in tasks if each.done < each.steps), tasks[0])
+                counted = task.done < task.steps  # past its steps, a task has only the clock
+                share = task.done / task.steps if counted else 0
                 clock = tqdm.format_interval(time.monotonic() - self.started)
-                if 0 < share < 1:
+                if share:
                     left = (time.monotonic() - task.started) * (1 - share) / share
                     clock += f"<{tqdm.format_interval(left)}"
-                bar.bar_format = f"{COUNTED if task.steps else UNCOUNTED} {clock}"
+                bar.bar_format = f"{COUNTED if counted else UNCOUNTED} {clock}"
                 bar.n, bar.desc = share, task.title
                 bar.refresh()
                 self.finished.wait(REDRAW)

@@ -21,6 +21,7 @@ from ...model_frame.requirements import (
     require_treatment,
     require_varying_outcome,
 )
+from ...numerics.progress import progress
 from ...numerics.rows import side_by_side
 from ...numerics.workers import Workers
 from .dynamic_fit import DynamicFit
@@ -30,6 +31,7 @@ from .peeling import peel, residualise
 
 
 @verb
+@progress("Dynamic DML")
 def dynamic(
     formula: str,
     data: Any,
@@ -132,7 +134,7 @@ def dynamic(
     )
 
     # Remove what each period's past predicts, then solve from the last period to the first.
-    with Workers(n_jobs, 2 * len(times) * len(splits), "Cross-fitting") as workers:
+    with Workers(n_jobs, len(times) * len(splits), "Cross-fitting") as workers:
         periods = [residualise(histories, t, learner, splits, seed, workers) for t in times]
     solved = [peel(periods, split, variance) for split in range(len(splits))]
     estimates, uncertainty = median_rule(*zip(*solved, strict=True))

@@ -2,6 +2,7 @@
 
 Q_t(past, action) is the mean final outcome, net of later costs, if the rule is followed after t.
 It is learned by regressing the next period's Q, at the rule's action, on the past in each arm.
+While a rule is being learned, that target also keeps the next period's residual.
 """
 
 from collections.abc import Sequence
@@ -71,7 +72,13 @@ class Induction:
             untreated, treated = by_arm[0], by_arm[-1]
             actions[t] = treated - self.cost > untreated if given is None else given[t]
             q[t] = np.where(actions[t], treated, untreated)
-            target = q[t] - self.cost * actions[t]
+            if given is None:
+                # Q alone would lose what its model misses, such as a product of an earlier
+                # treatment and state, and with it the reason to treat earlier (Murphy 2003).
+                target = q[t] + (target - np.where(self.treated[t], treated, untreated))
+            else:
+                target = q[t]
+            target = target - self.cost * actions[t]
             predictors.insert(0, fitted)
         return Course(actions, q, predictors)
 

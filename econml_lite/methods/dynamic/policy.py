@@ -20,6 +20,7 @@ from ...inference.valued import Valued
 from ...learning import learners
 from ...learning.features import Features
 from ...learning.folds import Split
+from ...numerics.progress import progress
 from ...numerics.rows import Array, means, weighted
 from ...numerics.workers import Workers
 from ...report import summary as summaries
@@ -40,7 +41,12 @@ MOST_UNSEEN = 0.05  # the share of units that a rule may send where the data har
 class DynamicPolicy(Valued):
     """`values` has each rule's mean final outcome, net of cost, and the differences between them.
 
-    `rules` has the share of units that each rule treats in each period, given their actual pasts.
+    Attributes
+    ----------
+    rules
+        The share of units that each rule treats in each period, given their actual pasts.
+    facts, notes, warnings
+        The summary's rows, footnotes and warnings.
     """
 
     rules: pd.DataFrame
@@ -111,9 +117,10 @@ def learn_policy(
     rules = _named_rules(rule, histories)
     units, fold = np.arange(histories.final.nobs), split.row_fold
 
-    with Workers(study.n_jobs, 0, "Learning the rules") as workers:
-        induction = Induction(study, cost, workers)
+    with progress("Valuing the rules", len(rules) * split.n_folds + 2) as task:
+        induction = Induction(study, cost, Workers(study.n_jobs))
         treated, propensity = induction.treated, induction.propensities()
+        task.advance()
         bounds = np.array([clip_bounds(None, float(means(1.0 * d, weights))) for d in treated])
         clipped = np.clip(propensity, bounds[:, :1], bounds[:, 1:])
         chance = np.where(treated, clipped, 1 - clipped)
@@ -121,7 +128,10 @@ def learn_policy(
         # Each fold is scored by a rule, and a Q, that the other folds have learned.
         scores, actions, instability = {}, {}, 0.0
         for name, given in rules.items():
-            courses = [induction.course(cells[split.cell], given) for cells in split.training]
+            courses = []
+            for cells in split.training:
+                courses.append(induction.course(cells[split.cell], given))
+                task.advance()
             by_fold = np.array(
                 [doubly_robust(induction.y, treated, chance, each, cost) for each in courses]
             )

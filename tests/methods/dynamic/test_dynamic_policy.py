@@ -131,3 +131,10 @@ def test_a_rule_that_nobody_followed_gets_no_error(data):
 def test_a_bad_rule_is_refused(fit, rule, message):
     with pytest.raises(el.FormulaError, match=message):
         fit.policy(rule)
+
+
+def test_a_linear_rule_sees_that_an_earlier_effect_depends_on_the_earlier_state():
+    people = el.lab.feedback(n=5000, varying=1, seed=1)
+    fit = el.dynamic("y ~ d | x", people, unit="id", time="period", learner="linear", repeats=1)
+    first = pd.DataFrame({"id": [1, 2], "period": 1, "x": [-0.5, 1.0]})
+    assert fit.policy(cost=1).predict(first).tolist() == [1, 0]
