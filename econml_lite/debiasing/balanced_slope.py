@@ -8,6 +8,7 @@ import numpy as np
 
 from ..learning.features import Features
 from ..learning.process import Process, Question, TunedKernels
+from ..learning.standardiser import Standardiser
 from ..numerics.rows import Array, Groups, crossprod, means, side_by_side, sums, weighted
 from .balanced import BalancedScore, regression_slopes
 from .estimand import Observed
@@ -18,6 +19,7 @@ from .scores import slope_nuisances
 # the weights guard against functions with this many times the variance.
 SLOPE_CAUTION = 1.5
 TREATMENT_KERNEL_SHARE = 0.2  # they also guard against functions like the treatment's
+FEW_TREATMENTS = 4
 
 
 class BalancedSlope:
@@ -25,8 +27,8 @@ class BalancedSlope:
 
     def __init__(self, data: Observed, controls: Features, effects: Sequence[Groups]):
         self.data = data
-        # Treatments share the first one's kernel, and so do instruments.
-        questions = [Question(data.y, data.d), Question(data.d[:, 0])]
+        # Treatments share one kernel, and so do instruments.
+        questions = [Question(data.y, data.d), Question(_typical(data.d))]
         if data.z_names:
             questions.append(Question(data.z[:, 0]))
         self.kernels = TunedKernels.of(controls, questions, effects=controls.effects)
@@ -97,6 +99,16 @@ class BalancedSlope:
         return np.vstack(
             [np.sqrt(self.kernels.priors[0].noise) * outcome, np.sqrt(treatment_noise) * treatment]
         )
+
+
+def _typical(treatments: Array) -> Array:
+    """The first of a few treatments. Of many, their leading component, as any one may be noise."""
+    if treatments.shape[1] <= FEW_TREATMENTS:
+        return treatments[:, 0]
+    z = Standardiser.of(treatments)(treatments)
+    # Unlike an eigenvector, a power does not hang on rounding errors when components tie.
+    loadings = np.linalg.matrix_power(z.T @ z / len(z), 16) @ np.linspace(2, 1, z.shape[1])
+    return z @ (loadings / np.linalg.norm(loadings))
 
 
 def _projection(values: Array, columns: Array, weights: Array | None) -> Array:

@@ -8,9 +8,11 @@ import numpy as np
 from scipy.special import gammaln
 
 from ..errors import DataError, listing
+from ..learning.features import PlainColumns
 from ..learning.folds import is_two_valued
-from ..learning.presets import Standardiser
+from ..learning.standardiser import Standardiser
 from ..model_frame.design import Design
+from ..model_frame.part import Part
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
 from ..numerics.partitioned import summed
@@ -23,12 +25,14 @@ MOST_CUTS, FEWEST_BEYOND_A_CUT = 4, 5
 MOST_IN_AN_INDEX, UNITS_PER_COEFFICIENT = 50, 5
 MOST_TURNS, MOVES_PER_TURN = 8, 30
 
+Controls = Part | PlainColumns
+
 
 def check_not_determined(design: Design) -> None:
     """Raise if a treatment or an instrument follows an exact rule in the controls."""
     if not len(design.x):
         return
-    names, controls, columns, clusters = _in_memory(design)
+    controls, columns, clusters = _in_memory(design)
     roles = ["treatment"] * len(design.d) + ["instrument"] * len(design.z)
     for role, name, values in zip(roles, design.d.names + design.z.names, columns.T, strict=True):
         if is_two_valued(values):
@@ -36,6 +40,7 @@ def check_not_determined(design: Design) -> None:
         else:
             used = _tracing(controls, values)
         if used:
+            names = controls.take(np.arange(1)).underlying()[0]
             raise DataError(
                 f"The controls determine the {role} {name}: it follows an exact rule in "
                 f"{listing([names[j] for j in used])}. Rows with like controls never differ in "
@@ -45,18 +50,23 @@ def check_not_determined(design: Design) -> None:
             )
 
 
-def _in_memory(design: Design) -> tuple[list[str], Matrix, Array, Array | None]:
-    """The controls' names and values, the treatments and instruments, and each row's cluster."""
+def _in_memory(design: Design) -> tuple[Controls, Array, Array | None]:
+    """The controls, the treatments and instruments, and each row's cluster."""
     columns = side_by_side(design.d.array, design.z.array)
     coarsest = min(design.clusters.values(), key=lambda groups: groups.count, default=None)
     if isinstance(columns, np.ndarray):
-        names, rows, index = design.x.underlying()
-        return names, Matrix(rows, index), columns, coarsest.codes if coarsest else None
+        return design.x, columns, coarsest.codes if coarsest else None
     # Of data in partitions, evenly spaced rows stand for the rest.
     everything = side_by_side(coarsest.codes if coarsest else design.y, columns, design.x.array)
     sample = summed(_every, _stacked)(everything, design.nobs // CLOSE_LOOK + 1)
     codes, columns, controls = np.split(sample, [1, 1 + columns.shape[1]], axis=1)
-    return design.x.names, Matrix(controls), columns, codes[:, 0] if coarsest else None
+    plain = PlainColumns(design.x.names, controls, np.empty(0, dtype=np.intp))
+    return plain, columns, codes[:, 0] if coarsest else None
+
+
+def _variables(controls: Controls, rows: Array) -> Array:
+    """The underlying variables in these rows alone, which spares a copy of all the data."""
+    return Matrix(*controls.take(rows).underlying()[1:]).to_array()
 
 
 def _every(values: Array, step: int) -> Array:
@@ -71,7 +81,7 @@ def _spaced(rows: Array, most: int) -> Array:
     return rows[:: len(rows) // most + 1]
 
 
-def _dividing(controls: Matrix, treated: Array, clusters: Array | None) -> list[int]:
+def _dividing(controls: Controls, treated: Array, clusters: Array | None) -> list[int]:
     """The controls that divide two arms exactly, by a few cut-offs or by one linear index."""
     arms = np.flatnonzero(treated), np.flatnonzero(~treated)
     if not len(arms[1]):
@@ -79,14 +89,14 @@ def _dividing(controls: Matrix, treated: Array, clusters: Array | None) -> list[
 
     def look(most: int) -> tuple[Array, Array]:
         rows = np.concatenate([_spaced(arm, most) for arm in arms])
-        return controls.take(rows).to_array(), treated[rows]
+        return _variables(controls, rows), treated[rows]
 
     few = look(FIRST_LOOK)
     if not _cuts(*few, fewest=1) and not _index_divides(*few):
         return []
     # Where whole clusters are treated, they are the units that luck acts on.
     units = [len(arm) if clusters is None else Groups.of(clusters[arm]).count for arm in arms]
-    many, width = look(CLOSE_LOOK), controls.n_columns
+    many, width = look(CLOSE_LOOK), few[0].shape[1]
     cuts = _cuts(*many, fewest=FEWEST_BEYOND_A_CUT)
     log_assignments = gammaln(sum(units) + 1) - gammaln(units[0] + 1) - gammaln(units[1] + 1)
     log_rules = len(cuts) * np.log(4 * width * sum(units))
@@ -136,13 +146,14 @@ def _index_divides(x: Array, treated: Array) -> bool:
     )
 
 
-def _tracing(controls: Matrix, values: Array) -> list[int]:
+def _tracing(controls: Controls, values: Array) -> list[int]:
     """A control along which the values trace a curve or a staircase, with no scatter at all."""
     few, many = (_spaced(np.arange(len(values)), most) for most in (FIRST_LOOK // 2, CLOSE_LOOK))
-    for j, column in enumerate(controls.take(few).to_array().T):
-        if _turns(np.diff(values[few][np.argsort(column)])) > MOST_TURNS:
-            continue
-        x = controls.select(np.array([j])).to_array()[many, 0]
+    paths = np.diff(values[few][np.argsort(_variables(controls, few), axis=0)], axis=0)
+    suspects = [j for j, path in enumerate(paths.T) if _turns(path) <= MOST_TURNS]
+    if not suspects:
+        return []
+    for j, x in zip(suspects, _variables(controls, many).T[suspects], strict=True):
         _, first, position = np.unique(x, return_index=True, return_inverse=True)
         curve = values[many][first]
         if (curve[position] != values[many]).any():

@@ -1,4 +1,4 @@
-"""Cross-fitting: predict each fold from the others, and stack several learners' predictions."""
+"""Cross-fitting: predict each fold from the others."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,16 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from ..errors import DataError
-from ..numerics.matrix import Matrix
-from ..numerics.rows import (
-    Array,
-    crossprod,
-    extremes,
-    group_sums,
-    side_by_side,
-    sums,
-    weighted,
-)
+from ..numerics.rows import Array, crossprod, group_sums, side_by_side, sums, weighted
 from .economies import Settled, adds_to, fit_on_fewer_rows
 from .features import Features
 from .folds import Split
@@ -26,15 +17,13 @@ from .learners import PRESETS, Estimator, Learner, by_role, distinct_names, is_a
 from .linear_learners import LinearLearner, QuickLinear, Training
 from .presets import Examples, Preset, PresetRule
 from .process import Process, Question, TunedKernels, affordable_rank
+from .stacking import stack
 from .tuning import Tuning
 
 if TYPE_CHECKING:  # joblib is slow to import, and every start-up loads this module
     from ..numerics.workers import Workers
 
-# With fixed effects, a stacking weight may exceed one, to undo the shrinkage that demeaning causes.
-# That shrinkage is at most fourfold, in groups of two rows. A larger weight could only come from a
-# learner that predicts next to nothing in most folds, and would blow up its remaining one.
-MAX_STRETCH = 4
+Job = Callable[[], tuple[Array, Tuning | None]]  # gives one fold's predictions
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +82,17 @@ class Learned:
         return self.predictions if self.bounds is None else np.clip(self.predictions, *self.bounds)
 
 
+@dataclass(eq=False)
+class _Member:
+    """One learner's work on one nuisance."""
+
+    learner: Learner
+    predictions: Array | None = None
+    tunings: list[Tuning | None] = field(default_factory=list)  # of each fold
+    jobs: dict[int, Job] = field(default_factory=dict)  # for the folds that are still to be fitted
+    by_fold: dict[int, Array] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, eq=False)
 class CrossFitter:
     """Learns nuisances on one split. Make one with `of`."""
@@ -117,53 +117,64 @@ class CrossFitter:
         return self.features.weights
 
     def __call__(self, nuisances: Sequence[Nuisance]) -> list[Learned]:
+        """One of the workers' batches."""
         trainings = _Trainings(self, nuisances)
-        chosen = [self.learners_for(nuisance) for nuisance in nuisances]
-        columns: dict[tuple[int, int], Array] = {}  # by nuisance and member
-        tunings: dict[tuple[int, int], list[Tuning | None]] = {}  # of each fold
-        jobs, done = {}, {}
-        for at, nuisance in enumerate(nuisances):
-            for member, learner in enumerate(chosen[at]):
+        stacks = [[_Member(each) for each in self.learners_for(n)] for n in nuisances]
+        share = 1 / max(sum(map(len, stacks)), 1)  # of the batch, for each member
+        for at, (nuisance, own) in enumerate(zip(nuisances, stacks, strict=True)):
+            for member in own:
+                learner = member.learner
                 if isinstance(learner, LinearLearner):
                     data, target = trainings.of(at, learner.smooth)
-                    columns[at, member] = self._linear(learner, data, target, nuisance.probability)
-                    tunings[at, member] = [
-                        learner.tuning(data, target, c) for c in self.split.training
-                    ]
+                    member.predictions = self._linear(learner, data, target, nuisance.probability)
+                    member.tunings = [learner.tuning(data, target, c) for c in self.split.training]
                 elif self._is_process(learner, nuisance):
-                    columns[at, member] = self._by_process(nuisance)
+                    member.predictions = self._by_process(nuisance)
                 else:
-                    for fold in self._held_out:
-                        jobs[at, member, fold] = self._job(learner, nuisance, fold, at)
+                    member.jobs = {f: self._job(learner, nuisance, f, at) for f in self._held_out}
+                if not member.jobs:
+                    self.workers.task.advance(share)
+        self._run_jobs(nuisances, stacks, share)
+        return [
+            self._beside_ols(self._combine(nuisance, stacks[at]), trainings, at)
+            for at, nuisance in enumerate(nuisances)
+        ]
 
-        # The automatic stack tries boosting on one fold before it pays for the others.
-        first = min((fold for _, _, fold in jobs), default=0)
-        trials = [key for key in jobs if key[2] == first and self._on_trial(nuisances[key[0]])]
-        if trials and self.settled:
-            done = dict(zip(trials, self.workers.run([jobs[k] for k in trials]), strict=True))
-            for at, member, _ in trials:
-                others = {chosen[at][m]: v for (a, m), v in columns.items() if a == at}
-                verdict = self._adds_to(others, done[at, member, first][0], nuisances[at], first)
-                self.settled.boosted[nuisances[at].name] = verdict
-        wanted = [key for key in jobs if not self._failed_trial(nuisances[key[0]])]
-        waiting = [key for key in wanted if key not in done]
-        done |= zip(waiting, self.workers.run([jobs[key] for key in waiting]), strict=True)
-        for at, member in dict.fromkeys(key[:2] for key in wanted):
-            by_fold = {fold: done[at, member, fold][0] for fold in self._held_out}
-            tunings[at, member] = [done[at, member, fold][1] for fold in self._held_out]
-            columns[at, member] = self._gather(nuisances[at], by_fold)
+    def _run_jobs(
+        self, nuisances: Sequence[Nuisance], stacks: Sequence[list[_Member]], share: float
+    ) -> None:
+        """Fit the learners that take rows. Boosting on trial must earn its place on one fold."""
+        waiting = [
+            (nuisance, own, member)
+            for nuisance, own in zip(nuisances, stacks, strict=True)
+            for member in own
+            if member.jobs
+        ]
+        if not waiting:
+            return
+        first, *_ = self._held_out
+        step = share / len(self._held_out)
 
-        learned = []
-        for at, nuisance in enumerate(nuisances):
-            fitted = [member for member in range(len(chosen[at])) if (at, member) in columns]
-            learners = [chosen[at][m] for m in fitted]
-            result = self._combine(nuisance, learners, [columns[at, m] for m in fitted])
-            for name, member in zip(distinct_names(learners), fitted, strict=True):
-                if found := [each for each in tunings.get((at, member), ()) if each]:
-                    median = float(np.median([each.chosen for each in found]))
-                    result.tuned[f"{name}: {found[0].setting}"] = median
-            learned.append(self._beside_ols(result, trainings, at))
-        return learned
+        def run(wanted: Sequence[tuple[_Member, int]]) -> None:
+            jobs = [member.jobs.pop(fold) for member, fold in wanted]
+            results = self.workers.run(jobs, step * len(jobs))
+            for (member, fold), (predictions, tuning) in zip(wanted, results, strict=True):
+                member.by_fold[fold] = predictions
+                member.tunings.append(tuning)
+
+        trials = [each for each in waiting if self._on_trial(each[0])]
+        run([(member, first) for _, _, member in trials])
+        for nuisance, own, member in trials:
+            assert self.settled is not None
+            verdict = self._adds_to(own, member.by_fold[first], nuisance, first)
+            self.settled.boosted[nuisance.name] = verdict
+        for nuisance, _, member in waiting:
+            if self._failed_trial(nuisance):
+                self.workers.task.advance(step * len(member.jobs))
+        waiting = [each for each in waiting if not self._failed_trial(each[0])]
+        run([(member, fold) for _, _, member in waiting for fold in member.jobs])
+        for nuisance, _, member in waiting:
+            member.predictions = self._gather(nuisance, member.by_fold)
 
     def _is_automatic(self, nuisance: Nuisance) -> bool:
         return self.settled is not None and is_automatic(self.learners[nuisance.role])
@@ -181,9 +192,9 @@ class CrossFitter:
         return self.settled is not None and self.settled.boosted.get(nuisance.name) is False
 
     def _adds_to(
-        self, others: Mapping[Learner, Array], newcomer: Array, nuisance: Nuisance, fold: int
+        self, others: Sequence[_Member], newcomer: Array, nuisance: Nuisance, fold: int
     ) -> bool:
-        stacked = self._combine(nuisance, list(others), list(others.values())).predictions
+        stacked = self._combine(nuisance, others).predictions
         rows, mass = self._held_out[fold], nuisance_weights(nuisance, self.weights)
         weights = None if mass is None else mass[rows]
         return adds_to(stacked[rows], newcomer, nuisance.target[rows], weights)
@@ -216,8 +227,8 @@ class CrossFitter:
 
     def _beside_ols(self, result: Learned, trainings: "_Trainings", at: int) -> Learned:
         if self.yardsticks and not trainings.of(at, False)[0].wide:
-            line = self._linear(QuickLinear("OLS"), *trainings.of(at, False), False)
-            result.errors["(linear)"] = self._error(result.nuisance, line)
+            data, target = trainings.of(at, False)
+            result.errors["(linear)"] = data.held_out_error(QuickLinear("OLS"), target)
         return result
 
     def learners_for(self, nuisance: Nuisance) -> list[Learner]:
@@ -268,7 +279,7 @@ class CrossFitter:
     def _held_out(self) -> dict[int, Array]:
         """A mask of the rows in each fold that has any."""
         row_fold = self.split.row_fold
-        return {fold: row_fold == fold for fold in np.unique(row_fold).tolist()}
+        return {fold: row_fold == fold for fold in np.flatnonzero(np.bincount(row_fold)).tolist()}
 
     def _linear(
         self, learner: LinearLearner, data: Training, target: int, probability: bool
@@ -280,9 +291,7 @@ class CrossFitter:
         index = data.matrix.matvec_by(self.split.row_fold, coef)
         return expit(index) if logit else index
 
-    def _job(
-        self, learner: Preset | Estimator, nuisance: Nuisance, fold: int, at: int
-    ) -> Callable[[], tuple[Array, Tuning | None]]:
+    def _job(self, learner: Preset | Estimator, nuisance: Nuisance, fold: int, at: int) -> Job:
         import sklearn.ensemble  # noqa: F401 (loaded here, so that its thread pools can be limited)
 
         seed = int(np.random.SeedSequence([self.seed, at, fold]).generate_state(1)[0] >> 1)
@@ -310,36 +319,39 @@ class CrossFitter:
             return np.clip(predictions, 0, 1)
         return self.features.within(predictions[:, None])[:, 0]
 
-    def _combine(
-        self, nuisance: Nuisance, learners: list[Learner], columns: list[Array]
-    ) -> Learned:
-        names = distinct_names(learners)
+    def _combine(self, nuisance: Nuisance, offered: Sequence[_Member]) -> Learned:
+        """The stack of those members that have predictions."""
+        fitted = [member for member in offered if member.predictions is not None]
+        learners = [member.learner for member in fitted]
+        columns = [member.predictions for member in fitted if member.predictions is not None]
+        names, tuned = distinct_names(learners), {}
         errors = {name: self._error(nuisance, v) for name, v in zip(names, columns, strict=True)}
+        for name, member in zip(names, fitted, strict=True):
+            if found := [each for each in member.tunings if each]:
+                tuned[f"{name}: {found[0].setting}"] = float(np.median([e.chosen for e in found]))
         # A learner that sees one row of a group cannot know the group's mean, which shrinks its
         # predictions of a demeaned target. Weights that need not sum to one undo that.
         stretch = bool(self.features.effects) and not all(
             isinstance(e, LinearLearner) or self._is_process(e, nuisance) for e in learners
         )
         if len(columns) == 1 and not stretch:
-            return Learned(nuisance, columns[0], errors | {"(final)": errors[names[0]]})
-        # One wild extrapolation must not decide the weights.
-        held = np.clip(side_by_side(*columns), *extremes(nuisance.target))
-        values = side_by_side(held, nuisance.target) if stretch else held - nuisance.target[:, None]
-        cell = self.split.cell_among(nuisance.among)
-        grams, _ = Matrix.of(values).moments_by(
-            cell, self.split.n_cells, values[:, :0], self.weights
+            return Learned(
+                nuisance, columns[0], errors | {"(final)": errors[names[0]]}, tuned=tuned
+            )
+        stacked, shares, held = stack(
+            side_by_side(*columns),
+            nuisance.target,
+            self.split,
+            nuisance.among,
+            self.weights,
+            stretch,
         )
-        # Each fold's weights come from the other folds, so no row weighs its own predictions.
-        shares = np.array(
-            [stacking_weights(grams[c].sum(axis=0), stretch) for c in self.split.training]
-        )
-        stacked = Matrix.of(held).matvec_by(self.split.row_fold, shares.T)
         errors["(final)"] = self._error(nuisance, stacked)
-        weights = dict(zip(names, shares.mean(axis=0), strict=True))
+        weights = dict(zip(names, shares, strict=True))
         process = next(
             (held[:, j] for j, e in enumerate(learners) if self._is_process(e, nuisance)), None
         )
-        return Learned(nuisance, stacked, errors, weights, by_process=process)
+        return Learned(nuisance, stacked, errors, weights, by_process=process, tuned=tuned)
 
     def _error(self, nuisance: Nuisance, predictions: Array) -> float:
         mass = nuisance_weights(nuisance, self.weights)
@@ -375,20 +387,3 @@ def _fit_and_predict(
         return np.full(held_out.sum(), examples.y[0]), None
     rule = fit(examples)
     return rule.predict(everyone.x[held_out]), rule.tuning if isinstance(rule, PresetRule) else None
-
-
-def stacking_weights(gram: Array, stretch: bool = False) -> Array:
-    """Non-negative weights with the least squared error, which sum to one unless they `stretch`.
-
-    `gram` is that of the learners' errors or, to stretch, of their predictions and the target.
-    """
-    from scipy.optimize import lsq_linear, nnls
-
-    scale = gram[-1, -1] if stretch else np.diag(gram).min()
-    spectrum, vectors = np.linalg.eigh(gram / (scale or gram.max() or 1))
-    # A little ridge shares the weight between learners that agree.
-    root = (vectors * np.sqrt(np.maximum(spectrum, 0) + 1e-9)).T
-    if stretch:
-        return lsq_linear(root[:, :-1], root[:, -1], (0, MAX_STRETCH), "bvls").x
-    shares = nnls(np.vstack([root, np.ones(len(root))]), np.r_[np.zeros(len(root)), 1])[0]
-    return shares / shares.sum()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import combinations
+from typing import Self
 
 import numpy as np
 
@@ -31,6 +32,9 @@ class PlainColumns:
 
     def underlying(self) -> tuple[list[str], Array, Array | None]:
         return self.names, self.array, None
+
+    def take(self, rows: Array) -> Self:
+        return replace(self, array=self.array[rows])
 
 
 class Features:

@@ -98,18 +98,25 @@ def _curves(u: Array) -> Array:
     return np.hstack([u**2, np.sin(1.5 * u), np.cos(2 * u)])
 
 
-def matern(left: Array, right: Array) -> tuple[Array, Array]:
-    """The correlation between two sets of positions, and its slope in their squared distance."""
-    squares = left @ (-10 * right.T)
-    squares += 5 * np.einsum("ij,ij->i", left, left)[:, None]
-    squares += 5 * np.einsum("ij,ij->i", right, right)
-    np.maximum(squares, 0, out=squares)
-    distance = np.sqrt(squares)
-    decay = np.exp(-distance)
-    distance += 1
-    distance *= decay
-    squares *= decay
-    return distance + squares / 3, distance * (-5 / 6)
+def matern(left: Array, right: Array, slope: Array | None = None) -> Array:
+    """The correlation of two sets of positions. Fills in its `slope` in squared distance."""
+    correlation = left @ (-10 * right.T)
+    own, others = (5 * np.einsum("ij,ij->i", each, each) for each in (left, right))
+    for rows in row_blocks(len(left), len(right)):
+        squares = correlation[rows]
+        squares += own[rows, None]
+        squares += others
+        np.maximum(squares, 0, out=squares)
+        distance = np.sqrt(squares)
+        decay = np.exp(-distance)
+        distance += 1
+        distance *= decay
+        squares *= decay
+        squares /= 3
+        squares += distance
+        if slope is not None:
+            np.multiply(distance, -5 / 6, out=slope[rows])
+    return correlation
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,9 +126,10 @@ class Kernel:
     stretch: Array  # of each variable: the more it is stretched, the faster the surface changes
 
     def __call__(self, left: Points, right: Points) -> Array:
-        surface = matern(left.position * self.stretch, right.position * self.stretch)[0]
-        lines = left.columns @ (right.columns * self.column_variances).T
-        return lines + self.surface_variance * surface
+        covariance = matern(left.position * self.stretch, right.position * self.stretch)
+        covariance *= self.surface_variance
+        covariance += (left.columns * self.column_variances) @ right.columns.T
+        return covariance
 
     def over(self, noise: float) -> "Kernel":
         """In units of a noise with this variance."""
@@ -147,14 +155,15 @@ class LowRank:
         return cls(kernel, candidates.take(order[:rank] - 1), np.tril(root[:rank, :rank]))
 
     def __call__(self, points: Points) -> Array:
-        covariance = self.kernel(self.landmarks, points)
-        return solve_triangular(self.root, covariance, lower=True, check_finite=False).T
+        covariance = self.kernel(points, self.landmarks).T
+        options = {"lower": True, "overwrite_b": True, "check_finite": False}
+        return solve_triangular(self.root, covariance, **options).T
 
 
 def kernel_features(x: Array, shapes: Shapes, kernels: Sequence[LowRank]) -> list[Array]:
     """Each kernel's features of every row."""
     features = [np.empty((len(x), len(kernel.root))) for kernel in kernels]
-    for rows in row_blocks(len(x), x.shape[1], least=2048):
+    for rows in row_blocks(len(x), x.shape[1], least=512):
         points = shapes(x[rows])
         for values, kernel in zip(features, kernels, strict=True):
             values[rows] = kernel(points)

@@ -6,8 +6,9 @@ too, as in double selection. The search is Fisher scoring with the average infor
 Thompson and Cullis 1995), which needs far fewer steps than a quasi-Newton method.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -69,7 +70,7 @@ def tune(sample: Sample, shapes: Shapes, targets: Sequence[Target]) -> tuple[Sha
     if steps:
         # A tree also cuts a smooth curve into steps. Only those that the kernel needs are kept.
         settings, fit = _maximise(likelihood, settings, TRIALS_BEFORE_PRUNING)
-        kept = fit.step_statistics > [step.price(z) for step in steps]
+        kept = fit.slopes().step_statistics > [step.price(z) for step in steps]
         settings = np.delete(settings, likelihood.relevance[z.shape[1] :][~kept])
         steps = [step for step, keep in zip(steps, kept, strict=True) if keep]
         likelihood = _Likelihood(sample, shapes.with_steps(steps), targets)
@@ -90,11 +91,15 @@ def _independent(columns: Array) -> Array:
     return vectors[:, sizes > 1e-7 * sizes[0]]
 
 
-class _Fit(NamedTuple):
-    loss: float  # minus the log posterior
+class _Slopes(NamedTuple):
     gradient: Array
     information_root: Array  # J, such that J'J approximates the likelihood's curvature
     step_statistics: Array  # each step's largest squared t statistic
+
+
+class _Fit(NamedTuple):
+    loss: float  # minus the log posterior
+    slopes: Callable[[], _Slopes]  # they take most of the time, and the last trial needs none
 
 
 class _Places(NamedTuple):
@@ -176,7 +181,8 @@ class _Likelihood:
     def __call__(self, settings: Array) -> _Fit | None:
         """None where the covariance is too near singular to factor."""
         position = self.points.position * self._stretch(settings)
-        surface = _Surface(position, *matern(position, position))
+        slope = np.empty((len(position),) * 2)
+        surface = _Surface(position, matern(position, position, slope), slope)
         fits = []
         for at in range(len(self.targets)):
             if (fit := self._of_target(at, settings, surface)) is None:
@@ -185,18 +191,16 @@ class _Likelihood:
         away = settings - self.prior_mean
         penalty = (away / self.prior_sd) ** 2
         penalty[self.relevance] = (TAIL + 1) * np.log1p(penalty[self.relevance] / TAIL)
-        return _Fit(
-            penalty.sum() / 2 + sum(fit.loss for fit in fits),
-            away * self.prior_curvature(settings) + sum(fit.gradient for fit in fits),
-            np.vstack([fit.information_root for fit in fits]),
-            np.max([fit.step_statistics for fit in fits], axis=0),
-        )
+
+        @cache
+        def slopes() -> _Slopes:
+            gradients, roots, statistics = zip(*(fit.slopes() for fit in fits), strict=True)
+            gradient = away * self.prior_curvature(settings) + sum(gradients)
+            return _Slopes(gradient, np.vstack(roots), np.max(statistics, axis=0))
+
+        return _Fit(penalty.sum() / 2 + sum(fit.loss for fit in fits), slopes)
 
     def _of_target(self, at: int, settings: Array, surface: "_Surface") -> _Fit | None:
-        """With covariance S and a = inv(S) y, a setting's gradient is tr((inv(S) - aa') dS) / 2.
-
-        Its column of `moves` is dS a, from which the average information follows.
-        """
         target, places, n = self.targets[at], self.places[at], len(self.sample.x)
         parts = []
         covariance = self.flat[at].copy()
@@ -217,11 +221,29 @@ class _Likelihood:
         if failed:
             return None
         log_determinant = 2 * np.log(np.diag(root)).sum()
+        a = lapack.dpotrs(root, target.values, lower=1)[0]
+        slopes = partial(self._slopes, at, settings, surface, parts, noise, root, a)
+        return _Fit((log_determinant + a @ target.values) / 2, slopes)
+
+    def _slopes(
+        self,
+        at: int,
+        settings: Array,
+        surface: "_Surface",
+        parts: Sequence[tuple[slice, Array, Array, Kernel]],
+        noise: Array,
+        root: Array,
+        a: Array,
+    ) -> _Slopes:
+        """With covariance S and a = inv(S) y, a setting's gradient is tr((inv(S) - aa') dS) / 2.
+
+        Its column of `moves` is dS a, from which the average information follows.
+        """
+        target, places, n = self.targets[at], self.places[at], len(self.sample.x)
         whiten = lapack.dtrtri(root, lower=1, overwrite_c=1)[0]
         lower = lapack.dlauum(whiten, lower=1)[0]
         precision = lower + lower.T
         precision[np.diag_indices(n)] /= 2
-        a = precision @ target.values
         statistics = self._step_statistics(precision, a, parts[0][3])
         pull = blas.dger(-1.0, a, a, a=precision.T, overwrite_a=1).T
 
@@ -259,8 +281,8 @@ class _Likelihood:
         for same, place in zip(self.same_cluster, places.clusters, strict=True):
             size = np.exp(settings[place])
             add(place, slice(None), size * np.einsum("ij,ij", pull, same), size * (same @ a))
-        loss = (log_determinant + a @ target.values) / 2
-        return _Fit(loss, gradient, whiten @ moves.T / np.sqrt(2), statistics)
+        whitened = blas.dtrmm(0.5**0.5, whiten, moves.T, lower=1, overwrite_b=1)
+        return _Slopes(gradient, whitened, statistics)
 
     def _step_statistics(self, precision: Array, a: Array, shared: Kernel) -> Array:
         """Each step's squared t statistic, against a kernel that lacks that step alone."""
@@ -290,8 +312,9 @@ def _maximise(likelihood: _Likelihood, settings: Array, trials: int) -> tuple[Ar
         raise np.linalg.LinAlgError("The kernel's covariance is singular at its first settings.")
     for _ in range(trials - 1):
         # Damping by the gradient holds a step to about one where the likelihood is nearly straight.
-        curvature = likelihood.prior_curvature(settings) + damping * np.abs(best.gradient)
-        step = np.clip(_newton(curvature, best.information_root, best.gradient), -2.5, 2.5)
+        gradient, information_root, _ = best.slopes()
+        curvature = likelihood.prior_curvature(settings) + damping * np.abs(gradient)
+        step = np.clip(_newton(curvature, information_root, gradient), -2.5, 2.5)
         trial = likelihood(settings - step)
         if trial is None or not trial.loss <= best.loss:
             damping = 4 * damping + 0.5

@@ -6,7 +6,7 @@ and cross-validated on any set of cells without another look at the rows.
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -44,10 +44,12 @@ class Training:
     ):
         self.matrix, self.targets, self.weights, self.clusters = matrix, targets, weights, clusters
         self.free = np.asarray(free, dtype=np.intp)
+        self.split = split
         self.n_cells, self.wide = split.n_cells, is_wide(matrix)
         self.cell = split.cell_among(among)
         self.counts = group_sums(None, self.cell, self.n_cells + 1)[:-1]
         self.centre = means(targets, weights)
+        self.last_logit: dict[Hashable, Array] = {}
         self._remembered: dict[Hashable, Any] = {}
 
     @cached_property
@@ -57,10 +59,9 @@ class Training:
         return *self.matrix.moments_by(self.cell, self.n_cells, targets, self.weights), squares[:-1]
 
     def moments(self, cells: Array) -> tuple[Array, Array, Array]:
-        gram, cross, squares = (
-            sum(each[j] for j in np.flatnonzero(cells)) for each in self._by_cell
-        )
-        return np.asarray(gram), np.asarray(cross), np.asarray(squares)
+        chosen = np.flatnonzero(cells).tolist()
+        gram, cross, squares = (reduce(np.add, [each[j] for j in chosen]) for each in self._by_cell)
+        return gram, cross, squares
 
     def row_weights(self, cells: Array) -> Array:
         return weighted(take_rows(np.append(cells, False).astype(float), self.cell), self.weights)
@@ -92,13 +93,23 @@ class Training:
             matrix = self.matrix.take(rows)
             return lambda coef: float(sums_of_squares(y[rows] - matrix.matvec(coef), weights[rows]))
         gram, cross, squares = self.moments(cells)
+        centre, total = self.centre[target], float(squares[target])
+        pull = 2 * cross[:, target]
 
         def error(coef: Array) -> float:
             coef = coef.copy()
-            coef[0] -= self.centre[target]
-            return squares[target] + coef @ (gram @ coef - 2 * cross[:, target])
+            coef[0] -= centre
+            return total + coef @ (gram @ coef - pull)
 
         return error
+
+    def held_out_error(self, learner: "LinearLearner", target: int) -> float:
+        """The mean squared error of the cross-fitted predictions, without making them."""
+        total = sum(
+            self.scorer(self.split.fold == fold, target)(learner.fit(self, target, cells, False))
+            for fold, cells in enumerate(self.split.training)
+        )
+        return max(float(total), 0) / self._by_cell[0][:, 0, 0].sum()
 
 
 @dataclass(frozen=True)
@@ -174,15 +185,18 @@ class Path:
         # The penalised columns compete for what the free ones leave (Frisch, Waugh and Lovell).
         self.free, self.on_free, self.left = _partial_out(moments, free)
         self.cross = self.left.cross[:, target]
-        self.largest = np.abs(self.cross).max()
+        self.largest = float(np.abs(self.cross).max())
         self.lasso, self.ridge = lasso, ridge
+        self.spread = float(np.sqrt(self.left.target_squares[target] or 1))
+        self.barred = np.where(self.left.varies, 0, np.inf)
         self.solved: dict[float, Array] = {}
+        self.on_matrix: dict[float, Array] = {}
 
     def penalties(self, depth: float) -> tuple[float, float]:
         if not self.lasso:
             return 0.0, 1000 * 4.0**-depth
         level = self.largest * 2.0**-depth
-        return level, self.ridge * level / np.sqrt(self.left.target_squares[self.target] or 1)
+        return level, self.ridge * level / self.spread
 
     def penalty(self, depth: float) -> float:
         """Beside the mean squared error, on the coefficients of columns with variance one."""
@@ -213,12 +227,14 @@ class Path:
         if depth not in self.solved:
             earlier = [known for known in self.solved if known < depth]
             start = self.solved[max(earlier)] if earlier else None
-            penalty = np.where(self.left.varies, lasso, np.inf)
+            penalty = self.barred + lasso
             self.solved[depth] = solve_lasso(self.left.gram, self.cross, penalty, start, ridge)
         return self.solved[depth]
 
     def coef(self, depth: float) -> Array:
-        return self.moments.matrix_coef(self.standard_coef(depth), self.target)
+        if depth not in self.on_matrix:  # the folds on either side both tune on this path
+            self.on_matrix[depth] = self.moments.matrix_coef(self.standard_coef(depth), self.target)
+        return self.on_matrix[depth]
 
 
 def _partial_out(moments: Standardised, free: Array) -> tuple[Array, Array, Standardised]:
@@ -262,13 +278,17 @@ class CrossValidated(LinearLearner):
     def fit(self, data: Training, target: int, cells: Array, probability: bool) -> Array:
         path, depth = self._tuned(data, target, cells)
         if not probability:
-            return path.coef(depth)
+            return path.coef(depth).copy()
         # The logit's gradient is the linear model's, X'(y - p), so the tuned penalty carries over.
         moments, (lasso, ridge) = path.moments, path.penalties(depth)
         share = moments.target_mean[target]
         y, weights = data.targets[:, target], data.row_weights(cells)
         ridge *= share * (1 - share)
-        return logistic(data.matrix, y, weights, lasso, ridge, moments.scale, data.free)
+        # With every column penalised there is one minimum, and the last fold's lies near it.
+        near = None if len(data.free) else data.last_logit.get((self, target))
+        coef = logistic(data.matrix, y, weights, lasso, ridge, moments.scale, data.free, near)
+        data.last_logit[self, target] = coef
+        return coef
 
     def lasso_path(self, data: Training, target: int, cells: Array) -> Tuned | None:
         return self._tuned(data, target, cells) if self.lasso else None

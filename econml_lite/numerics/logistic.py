@@ -24,10 +24,12 @@ def logistic(
     ridge: float = 0.0,
     scale: Array | None = None,
     free: Sequence[int] | Array = (),
+    near: Array | None = None,
 ) -> Array:
     """Minimise minus the log-likelihood + lasso * |scale * b|_1 + ridge * |scale * b|^2 / 2.
 
     The matrix has an intercept. It and the columns at the positions `free` are not penalised.
+    The search starts from coefficients that are `near` the answer, if those fit better than a mean.
     """
     size = np.zeros(matrix.n_columns) if scale is None else np.where(np.isfinite(scale), scale, 0)
     penalised = ~np.isin(np.arange(matrix.n_columns), free)
@@ -54,6 +56,10 @@ def logistic(
         return start.coef
     # The loss converges even where a cell holds one class and its coefficient cannot.
     tolerance = 1e-10 * likelihood.loss(likelihood.index(start))
+    if near is not None:
+        start = min(
+            start, Point(near), key=lambda p: likelihood.loss(likelihood.index(p)) + penalty(p)
+        )
     for step in newton_steps(likelihood, start, solve, penalty, tolerance):
         if step.gain <= tolerance:
             return step.point.coef

@@ -32,7 +32,7 @@ def test_the_likelihoods_gradient_is_its_numerical_derivative():
     at = likelihood.prior_mean + random.normal(size=len(likelihood.prior_mean)) / 2
     nudges = 1e-5 * np.eye(len(at))
     slopes = [(likelihood(at + h).loss - likelihood(at - h).loss) / 2e-5 for h in nudges]
-    np.testing.assert_allclose(likelihood(at).gradient, slopes, atol=1e-5)
+    np.testing.assert_allclose(likelihood(at).slopes().gradient, slopes, atol=1e-5)
 
 
 def test_held_out_predictions_are_the_posterior_means_of_the_full_kernel():

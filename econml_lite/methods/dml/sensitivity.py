@@ -25,8 +25,9 @@ from ...inference.joint import t_quantile
 from ...inference.printed import Printed
 from ...inference.uncertainty import Uncertainty, median_rule
 from ...model_frame.design import Design
+from ...numerics.progress import progress
 from ...report import summary as summaries
-from ...report.labels import Labels, checked_labels
+from ...report.drawn import Drawn
 from ...report.numbers import cell
 from .bias_bounds import BiasScale, equal_shares, raised_to, strength
 
@@ -37,8 +38,22 @@ DEFAULT_SHARE, MOST_SHARE = 0.03, 0.99
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sensitivity(Printed):
-    """Bounds on the effect under a confounder of strength `cf_y`, `cf_d` and `rho`."""
+class Sensitivity(Printed, Drawn):
+    """Bounds on the effect under a confounder of strength `cf_y`, `cf_d` and `rho`.
+
+    `plot()` draws contours of the bound nearer to zero, as the confounder grows stronger.
+
+    Attributes
+    ----------
+    treatment, estimate
+        The treatment's name, and its effect if nothing is omitted.
+    cf_y, cf_d, rho
+        The confounder's strength, as given or as benchmarked.
+    level, df
+        The confidence of the one-sided limits, and their degrees of freedom.
+    benchmark
+        The benchmark's `name`, `cf_y`, `cf_d` and `rho`, and the `shift` from omitting it.
+    """
 
     treatment: str
     estimate: float
@@ -65,10 +80,12 @@ class Sensitivity(Printed):
 
     @property
     def bounds(self) -> tuple[float, float]:
+        """The range of the effect."""
         return self._bound(-self._strength)[0], self._bound(self._strength)[0]
 
     @property
     def bounds_se(self) -> tuple[float, float]:
+        """Each bound's standard error."""
         return self._bound(-self._strength)[1], self._bound(self._strength)[1]
 
     @property
@@ -130,24 +147,6 @@ class Sensitivity(Printed):
         title = f"Sensitivity of {self.treatment} to an omitted confounder"
         return summaries.compose(title, summaries.facts(facts), notes)
 
-    def plot(
-        self, ax: "Axes | None" = None, *, labels: Labels = None, title: str | None = None
-    ) -> "Axes":
-        """Contours of the bound nearer to zero, as the confounder grows stronger.
-
-        Parameters
-        ----------
-        ax
-            The matplotlib axes to draw on; new ones by default.
-        labels
-            What to print for a variable, by its name.
-        title
-            Above the plot.
-        """
-        from ...report.plots.style import reworded
-
-        return reworded(self._draw(ax), checked_labels(labels), title)
-
     def _draw(self, ax: "Axes | None") -> "Axes":
         from ...report.plots import estimates as plots
 
@@ -170,6 +169,7 @@ class Sensitivity(Printed):
 
 
 @verb
+@progress("Sensitivity")
 def sensitivity(
     fit: CrossFitted,
     cf_y: float | None = None,

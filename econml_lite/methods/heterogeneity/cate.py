@@ -1,15 +1,25 @@
 """Heterogeneous effects: how the effect in a DML fit varies with the variables in a formula."""
 
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ...debiasing.cross_fitted import CrossFitted
+from ...debiasing.equations import estimated_together
+from ...debiasing.repeats import Repeat
 from ...errors import FormulaError, check_choice, listing, verb
+from ...inference.final_stage import Score
+from ...numerics.least_squares import LeastSquares
+from ...numerics.matrix import Matrix
+from ...numerics.progress import progress
 from .effect_signals import Modifiers
 from .learned_cate import LearnedCATE, learned_cate
 from .linear_cate import LinearCATE, linear_cate
 
 
 @verb
+@progress("Effects")
 def cate(
     fit: CrossFitted,
     formula: str,
@@ -50,7 +60,7 @@ def cate(
     """
     at = _which_treatment(fit, treatment)
     modifiers = Modifiers.of(formula, fit._plan.design, fit._variance)
-    each_split = [modifiers.restrict(repeat.solutions[at].score) for repeat in fit._repeats]
+    each_split = [modifiers.restrict(_score_of(repeat, at, fit)) for repeat in fit._repeats]
     if learner is not None:
         return learned_cate(fit, at, modifiers, each_split, learner, groups)
     if groups is not None:
@@ -61,10 +71,22 @@ def cate(
     return linear_cate(fit, at, modifiers, each_split)
 
 
+def _score_of(repeat: Repeat, at: int, fit: CrossFitted) -> Score:
+    """One treatment's score. Of slopes estimated together, by Frisch, Waugh and Lovell."""
+    if len(repeat.solutions) == len(fit.names):
+        return repeat.solutions[at].score
+    (together,) = repeat.solutions
+    score, d = together.score, together.score.d
+    others = Matrix.of(np.delete(d, at, axis=1))
+    own = LeastSquares(others, d[:, [at]], fit._plan.design.weights).residuals
+    return replace(score, outcome=together.residual + together.coef[at] * own[:, 0], treatments=own)
+
+
 def _which_treatment(fit: CrossFitted, treatment: str | None) -> int:
     if fit._plan.estimand.heterogeneity is None:
         raise FormulaError("cate() needs a fit whose estimand is 'slope', 'ate', 'att' or 'late'.")
-    if len(fit._repeats[0].solutions) < len(fit.names):
+    separable = len(estimated_together(fit._plan.design, fit._plan.estimand.partially_linear))
+    if max(separable, len(fit._repeats[0].solutions)) < len(fit.names):
         raise FormulaError(
             f"The effects of {listing(fit.names)} were estimated together, so cate() cannot vary "
             "one alone. Fit a single treatment or, for the arms of one, use estimand='ate'."

@@ -37,13 +37,29 @@ HEADINGS = {"predicted": "Predicted", "effect": "Effect", "std_error": "Std. err
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LearnedCATE(Fit):
-    """`coef` is the best linear predictor of the effect from the held-out prediction."""
+    """`coef` is the best linear predictor of the effect from the held-out prediction.
 
-    groups: pd.DataFrame  # sorted by predicted effect, the lowest first
-    toc: pd.DataFrame  # the effect on the top share, less that on everyone
-    qini: pd.DataFrame  # the TOC times the share: the gain over treating that share at random
-    areas: pd.DataFrame  # under those two curves
-    heterogeneity: Test  # one-sided, that the area under the TOC curve is zero
+    Attributes
+    ----------
+    groups
+        The effect in groups sorted by predicted effect, the lowest first.
+    toc
+        The effect on each top share, less that on everyone.
+    qini
+        The TOC times the share: the gain over treating that share at random.
+    areas
+        Those under the two curves.
+    heterogeneity
+        The one-sided test that the area under the TOC curve is zero.
+    treatment
+        Its name.
+    """
+
+    groups: pd.DataFrame
+    toc: pd.DataFrame
+    qini: pd.DataFrame
+    areas: pd.DataFrame
+    heterogeneity: Test
     treatment: str
     _recipe: Recipe
     _rule: FittedStack

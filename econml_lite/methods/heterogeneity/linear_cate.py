@@ -36,7 +36,15 @@ CURVE_POINTS, MOST_CURVES = 200, 5
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LinearCATE(Fit):
-    """`heterogeneity` tests that the effect is the same for everyone."""
+    """The effect as a linear function of the formula's columns.
+
+    Attributes
+    ----------
+    heterogeneity
+        The test that the effect is the same for everyone.
+    treatment
+        Its name.
+    """
 
     heterogeneity: Test | None
     treatment: str

@@ -11,8 +11,8 @@ from ...inference.valued import Valued
 from ...learning.features import Features
 from ...numerics.policy_tree import Fork, assign
 from ...report import summary as summaries
+from ...report.drawn import Drawn
 from ...report.grid import Grid
-from ...report.labels import Labels, checked_labels
 from ...report.numbers import interval, number
 from .policy_questions import Questions
 
@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Policy(Valued):
+class Policy(Valued, Drawn):
     """A tree from all the rows, and the held-out value of learning such a tree.
 
     That `value` is the gain per person over treating no one. `values` holds it beside that of
-    treating everyone, and the differences.
+    treating everyone, and the differences. `plot()` draws the tree, with each leaf's share.
 
     Attributes
     ----------
@@ -90,22 +90,8 @@ class Policy(Valued):
             self.notes,
         )
 
-    def plot(
-        self, ax: "Axes | None" = None, *, labels: Labels = None, title: str | None = None
-    ) -> "Axes":
-        """Draw the tree, with each leaf's share of the people.
-
-        Parameters
-        ----------
-        ax
-            The matplotlib axes to draw on; new ones by default.
-        labels
-            What to print for a variable, by its name.
-        title
-            Above the plot.
-        """
+    def _draw(self, ax: "Axes | None") -> "Axes":
         from ...report.plots import diagrams
-        from ...report.plots.style import reworded
 
         leaves = (f"{action}\n{share:.0%}" for _, action, share in self.rules.itertuples())
 
@@ -116,4 +102,4 @@ class Policy(Valued):
             return diagrams.Branch(question, branch(node.yes), branch(node.no))
 
         gain = f"Held-out gain per person: {number(self.value)} (std. error {number(self.se)})"
-        return reworded(diagrams.tree(branch(self._tree), gain, ax), checked_labels(labels), title)
+        return diagrams.tree(branch(self._tree), gain, ax)

@@ -15,8 +15,8 @@ from sklearn.preprocessing import StandardScaler
 from support import simulated
 
 import econml_lite as el
-from econml_lite.learning.cross_fitting import stacking_weights
 from econml_lite.learning.learners import PRESETS
+from econml_lite.learning.stacking import stacking_weights
 
 
 def trial(n=1500, seed=0):
