@@ -6,6 +6,7 @@
 import argparse
 import io
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -51,7 +52,7 @@ def _download_parser() -> argparse.ArgumentParser:
         argument_default=argparse.SUPPRESS,
     )
     offline = f"save every data set there, for use offline through {downloads.FOLDER_VARIABLE}"
-    parser.add_argument("--download", metavar="FOLDER", type=Path, help=offline)
+    parser.add_argument("--download", metavar="FOLDER", help=offline)
     return parser
 
 
@@ -122,7 +123,7 @@ def _as_keywords(options: dict[str, Any]) -> dict[str, Any]:
 
 def _check_not_the_data(path: str, data: str) -> None:
     """Refuse to save over the data, under whatever name or link they are reached."""
-    target = Path(path).expanduser()
+    target = Path(os.path.expanduser(path))
     if not target.exists():
         return
     source = data_path(data)
@@ -189,7 +190,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         elif others:
             _parser().error(f"--download takes a folder alone, without {' '.join(others)}")
         else:
-            _download_all(offline.download.expanduser().absolute())
+            _download_all(Path(os.path.expanduser(offline.download)).absolute())
     except (FormulaError, DataError, OSError, ModuleNotFoundError) as error:
         print(f"econml-lite: {error}", file=sys.stderr)
         return 1

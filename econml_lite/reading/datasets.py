@@ -56,7 +56,7 @@ def load_data(source: str | os.PathLike[str], sheet: str | None = None) -> pd.Da
 
 def data_path(source: str | os.PathLike[str]) -> Path:
     """The file or folder that a data set's name, or a path, stands for."""
-    return _locate(_entry(source)) if is_catalogued(source) else Path(source).expanduser()
+    return _locate(_entry(source)) if is_catalogued(source) else Path(os.path.expanduser(source))
 
 
 def catalogue() -> pd.DataFrame:

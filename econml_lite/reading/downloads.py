@@ -38,7 +38,7 @@ def sources(entry: dict[str, Any]) -> list[Source]:
 def locate(entry: dict[str, Any]) -> Path:
     """The entry's file: in the offline folder if one is named, or else in the cache."""
     if folder := os.environ.get(FOLDER_VARIABLE):
-        return _from_offline_folder(entry, Path(folder).expanduser())
+        return _from_offline_folder(entry, Path(os.path.expanduser(folder)))
     import pooch
 
     cache = pooch.os_cache("econml_lite")
