@@ -66,6 +66,8 @@ def test_the_reference_has_every_public_name_and_every_class_that_a_verb_returns
 
     assert {f"el.{name}" for name in el.__all__} - set(pages) == {"el.lab"}
     assert {f"el.lab.{name}" for name in el.lab.__all__} <= set(pages)
+    for group in reference.public().values():  # or two pages would be one file on a Mac
+        assert len({name.lower() for name in group}) == len(group)
     for name in VERBS:
         returned = inspect.signature(getattr(el, name)).return_annotation
         if returned != "Axes":

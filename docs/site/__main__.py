@@ -7,6 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 from matplotlib.artist import Artist
 from sphinx.cmd.build import main as sphinx
 
@@ -42,7 +43,7 @@ def shown(example: Example, page: Path) -> str:
     if hasattr(example.value, "_repr_html_"):
         html = example.value._repr_html_()
         parts.append(f'```{{raw}} html\n<div class="result">{html}</div>\n```')
-    elif example.value is not None and not isinstance(example.value, Artist):
+    elif example.value is not None and not _is_plot(example.value):
         parts.append(text_block(repr(example.value)))
     descriptions = [description for description, _ in example.pictures]
     for number, figure in enumerate(example.figures):
@@ -51,6 +52,10 @@ def shown(example: Example, page: Path) -> str:
         description = descriptions[number] if descriptions else "The plot that this code draws"
         parts.append(f"![{description}](/{path})")
     return "\n\n".join(parts)
+
+
+def _is_plot(value: object) -> bool:
+    return isinstance(value.flat[0] if isinstance(value, np.ndarray) else value, Artist)
 
 
 def menu(entries: list[str], caption: str = "") -> str:

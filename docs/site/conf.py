@@ -24,7 +24,8 @@ add_module_names = False
 autodoc_typehints = "description"
 autodoc_typehints_description_target = "documented_params"
 python_use_unqualified_type_names = True
-napoleon_google_docstring = False
+napoleon_google_docstring = napoleon_attr_annotations = False
+napoleon_use_param = False  # or a description shared by "a, b" is printed twice
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
@@ -32,6 +33,7 @@ html_static_path = ["static"]
 html_css_files = ["site.css"]
 html_extra_path = ["index.html"]
 html_show_copyright = html_show_sphinx = html_copy_source = html_show_sourcelink = False
+html_use_index = False
 html_math_renderer = "mathml"
 
 

@@ -11,8 +11,10 @@ import econml_lite as el
 from econml_lite.debiasing.cross_fitted import CrossFitted
 from econml_lite.formula.unsupervised import LearnedTerm
 from econml_lite.inference.printed import Printed
+from econml_lite.inference.wald import Test
 from econml_lite.inference.weak_instruments import ConfidenceSet
 from econml_lite.model_frame.design import Design
+from econml_lite.reading.datasets import Codebook
 from econml_lite.report.frames import ReportFrame
 from econml_lite.report.grid import Grid
 
@@ -22,27 +24,28 @@ GROUPS = {
     "results": "Results",
     "lab": "The lab",
 }
+IN_EXAMPLES = 'The examples assume `import econml_lite as el` and `wages = el.load_data("wages")`.'
 
 
 @cache
 def public() -> dict[str, dict[str, object]]:
     """Each group's objects, by the name that heads their page."""
     groups: dict[str, dict[str, object]] = {group: {} for group in GROUPS}
-    for name in el.__all__:
-        thing = getattr(el, name)
-        if thing in (el.Fit, el.Fits):
-            groups["results"][f"el.{name}"] = thing
-        elif inspect.isclass(thing):
-            groups["classes"][f"el.{name}"] = thing
-        elif callable(thing):
-            groups["functions"][f"el.{name}"] = thing
-    groups["lab"] = {f"el.lab.{name}": getattr(el.lab, name) for name in el.lab.__all__}
+    things = {f"el.{name}": getattr(el, name) for name in el.__all__ if name != "lab"}
+    things |= {f"el.lab.{name}": getattr(el.lab, name) for name in el.lab.__all__}
+    for name, thing in things.items():
+        if inspect.isclass(thing):
+            group = "results" if issubclass(thing, Printed | el.Fits) else "classes"
+        else:
+            group = "lab" if name.startswith("el.lab.") else "functions"
+        groups[group][name] = thing
 
     for module in walk_packages(el.__path__, "econml_lite."):
         if not module.name.endswith("__main__"):
             import_module(module.name)  # so that every subclass exists
-    results = {ConfidenceSet, Design, Grid, ReportFrame, *_below(Printed), *_below(LearnedTerm)}
-    for kind in results - {el.Fit, CrossFitted, *groups["lab"].values()}:
+    results = {Codebook, ConfidenceSet, Design, Grid, ReportFrame, Test}
+    results |= {*_below(Printed), *_below(LearnedTerm)}
+    for kind in results - {CrossFitted, *things.values()}:
         if not kind.__name__.startswith("_"):
             groups["results"][kind.__name__] = kind
     return groups
@@ -77,18 +80,19 @@ def members(kind: type) -> list[str]:
 
 
 def write(folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
     for group, things in public().items():
+        # A folder for each group, since many file systems cannot tell el.fit from el.Fit.
+        (folder / group).mkdir(parents=True, exist_ok=True)
         names = sorted(things, key=lambda name: (not name.startswith("el."), name.lower()))
-        rows = [f"   * - :doc:`{name}`\n     - {_first_sentence(things[name])}" for name in names]
-        listing = [".. list-table::", "   :class: names", "", *rows]
-        menu = [".. toctree::", "   :hidden:", "", *(f"   {name}" for name in names)]
-        _save(folder / f"{group}.rst", GROUPS[group], [*listing, "", *menu])
+        lines = [IN_EXAMPLES, "", ".. list-table::", ""]
         for name in names:
-            _save(folder / f"{name}.rst", name, _page(name, things[name]))
+            lines += [f"   * - :doc:`{group}/{name}`", f"     - {_first_paragraph(things[name])}"]
+            _save(folder / group / f"{name}.rst", name, _page(name, things[name]))
+        lines += ["", ".. toctree::", "   :hidden:", "", *(f"   {group}/{name}" for name in names)]
+        _save(folder / f"{group}.rst", GROUPS[group], lines)
 
 
-def _first_sentence(thing: object) -> str:
+def _first_paragraph(thing: object) -> str:
     return " ".join((inspect.getdoc(thing) or "").split("\n\n")[0].split())
 
 
@@ -98,12 +102,10 @@ def _page(name: str, thing: object) -> list[str]:
         return [f".. autofunction:: {path}"]
     if not name.startswith("el."):
         path = f"{thing.__module__}.{name}"
-    pages = {kind: title for group in public().values() for title, kind in group.items()}
-    bases = [f":doc:`{pages[base]}`" for base in thing.__mro__[1:] if base in pages]
-    lines = [f"It also has all that {' and '.join(bases)} have.", ""] if bases else []
-    if len(bases) == 1:
-        lines[0] = lines[0].replace(" have.", " has.")
-    is_result = name in public()["results"] or issubclass(thing, Printed)
+    results = {kind: title for title, kind in public()["results"].items()}
+    bases = [f":doc:`{results[base]}`" for base in thing.__mro__[1:] if base in results]
+    lines = [f"It also has the members of {' and '.join(bases)}.", ""] if bases else []
+    is_result = thing in results
     lines.append(f".. autoclass:: {path}{'()' if is_result else ''}")  # nobody constructs a result
     for member in members(thing):
         lines += ["", *_member(thing, member)]
