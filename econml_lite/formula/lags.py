@@ -36,7 +36,7 @@ def lag(x: Value, k: Value = 1, *, time: Value = None, by: Value = None) -> Valu
         raise Misuse("This needs one column. Put the lag inside, as in poly(lag(x, ...), 2).")
     earlier = _rows_before(whole(k, "k", -LONGEST, LONGEST), time, by)
     if isinstance(x, Factor):
-        return replace(x, codes=np.append(x.codes, -1)[earlier])
+        return replace(x, codes=np.append(x.codes.astype(np.intp), -1)[earlier])
     values = np.append(numbers(x), np.nan)[earlier]
     if isinstance(x, Days):
         return values.view(Days)

@@ -4,7 +4,7 @@ To first order every estimator here is a weighted regression, so that is how it 
 regression's other columns and fixed effects come along, because small-sample corrections need them.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,9 +14,12 @@ from ..errors import DataError
 from ..numerics.absorb import parameters
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, Groups, side_by_side, sums, weighted
+from ..numerics.rows import Array, Groups, group_sums, side_by_side, sums, weighted
 from .cluster_grams import ClusterGrams
 from .final_stage import Solution
+
+SHARE_CELLS = 2**22
+FEWEST_AT_ONCE = 16  # estimates; in partitions, each lot takes a pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,10 +178,20 @@ class Influence:
         earlier = self.earlier_leverage
         return self.own_leverage if earlier is None else self.own_leverage + earlier
 
-    def shares(self) -> Array:
-        """The part of each estimate's variance that each row would give, were all equally noisy."""
+    def shares(self) -> Iterator[Array]:
+        """The part of each estimate's variance that each row would give, were all equally noisy.
+
+        They come a few estimates at a time, since rows by estimates may not fit in memory.
+        """
         unit_bread = self.bread / np.linalg.norm(self.mix, axis=0)
-        return weighted(self.regressors.matrix.matvec(unit_bread) ** 2, self.weights)
+        count = max(SHARE_CELLS // self.n_rows, FEWEST_AT_ONCE)
+        for start in range(0, self.n_estimates, count):
+            directions = self.regressors.matrix.matvec(unit_bread[:, start : start + count])
+            yield weighted(directions**2, self.weights)
+
+    def shares_of(self, groups: Groups) -> Array:
+        """The same, for each group of rows."""
+        return np.hstack([group_sums(each, groups.codes, groups.count) for each in self.shares()])
 
 
 def check_spare_rows(n_rows: int, n_parameters: int) -> int:

@@ -14,7 +14,7 @@ from ..numerics.absorb import absorb
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
 from ..numerics.partitioned import by_row
-from ..numerics.rows import Array, Groups, group_sums, side_by_side, sums, weighted
+from ..numerics.rows import Array, Groups, side_by_side, sums, sums_of_squares, weighted
 from .clustered_regression import ClusteredRegression
 from .final_stage import Score, solve
 from .influence import Influence
@@ -87,7 +87,6 @@ def _by_row(influence: Influence) -> tuple[Array, Array]:
     k = influence.n_estimates
     if not sums(influence.own_leverage > SUSPECT_SHARE):  # no share exceeds the leverage
         return np.zeros(k, dtype=bool), np.full(k, np.inf)
-    shares = influence.shares()
     # A row of leverage one has no residual, whatever the outcome. So regress a random one.
     probe = _noise(influence.residual)
     left = probe
@@ -95,7 +94,11 @@ def _by_row(influence: Influence) -> tuple[Array, Array]:
         left = absorb([probe], influence.effects, influence.weights).left[:, 0]
     for span in filter(None, [influence.controls, influence.regressors]):
         left = left - span.projection(weighted(left, influence.weights))
-    return sums(shares, 1.0 * (np.abs(left) < 1e-8)) > UNSEEN_SHARE, 1 / sums(shares**2)
+    is_exact = 1.0 * (np.abs(left) < 1e-8)
+    unseen, squares = np.hstack(
+        [[sums(shares, is_exact), sums_of_squares(shares)] for shares in influence.shares()]
+    )
+    return unseen > UNSEEN_SHARE, 1 / squares
 
 
 @by_row
@@ -104,7 +107,7 @@ def _noise(like: Array) -> Array:
 
 
 def _by_cluster(influence: Influence, clusters: Groups) -> tuple[Array, Array]:
-    shares = group_sums(influence.shares(), clusters.codes, clusters.count)
+    shares = influence.shares_of(clusters)
     large = clusters.sizes > influence.n_rows / 2
     suspects = large | (shares > SUSPECT_SHARE).any(axis=1)
     alone = np.zeros(influence.n_estimates, dtype=bool)

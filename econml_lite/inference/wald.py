@@ -30,7 +30,11 @@ def chi_square_test(statistic: float, df: int) -> Test:
 
 def f_test(statistic: float, k: int, df: float) -> Test:
     if np.isnan(statistic):
-        raise DataError(f"There are too few clusters to test {k} restrictions at once. Test fewer.")
+        raise DataError(
+            f"These {k} restrictions cannot be tested at once: there are too few clusters for so "
+            "many, or the estimates move almost in step, as those of year and I(year^2) do. Test "
+            "fewer, or write poly(year, 2)."
+        )
     second = "inf" if np.isinf(df) else f"{df:.1f}".removesuffix(".0")
     return Test(statistic, float(f_pvalue(statistic, k, df)), f"F({k}, {second})")
 

@@ -6,7 +6,7 @@ The effects are found from sums over rows, so the same code serves data read in 
 from collections.abc import Sequence
 from functools import partial
 from itertools import combinations, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -61,10 +61,15 @@ def absorb(
     centre = totals / mass  # a column's level must not hide its spread
     counts = [groups.count for groups in effects]
     squares, *by_group = _centred_sums(columns, centre, codes, counts, weights)
-    levels = _effects(columns, centre, effects, by_group, weights, np.sqrt(squares))
-    left = _less_effects(columns, centre, codes, levels)
-    if swept := with_slopes(effects):  # which are the only effect
-        left = swept.less_slopes(left, weights)
+    swept = with_slopes(effects)
+    if swept and len(effects) > 1:  # with slopes, only what is left is of use, and not the levels
+        terms = [(each, True, each.slopes if each in swept else ()) for each in effects]
+        left = by_within(side_by_side(*columns) - centre, terms, weights).demeaned
+        levels = [np.full_like(each, np.nan) for each in by_group]
+    else:
+        levels = _effects(columns, centre, effects, by_group, weights, np.sqrt(squares))
+        left = _less_effects(columns, centre, codes, levels)
+        left = swept[0].less_slopes(left, weights) if swept else left
     floor = negligible(np.sqrt(squares), np.abs(centre) * np.sqrt(mass))
     survives = np.sqrt(sums_of_squares(left, weights)) > 10 * floor
     if not survives.all():  # an absorbed column must not live on as rounding error
@@ -246,7 +251,8 @@ def _largest_first(
     if found is None and isinstance(columns, Partitioned):
         raise DataError(f"Absorbing such poorly linked or unevenly weighted effects {NEEDS_MEMORY}")
     if found is None:
-        found = _by_within((side_by_side(*columns) - centre) / spread, effects, weights)
+        values, terms = (side_by_side(*columns) - centre) / spread, [(e, True, ()) for e in effects]
+        found = _split(by_within(values, terms, weights).x, effects)
     return [each * spread for each in found]
 
 
@@ -356,19 +362,24 @@ def _sparse_table(
     return sparse.csr_array((mass, (first.astype(np.int32), second.astype(np.int32))), shape=shape)
 
 
-def _by_within(values: Array, effects: Sequence[Groups], weights: Array | None) -> list[Array]:
-    """Slower to set up, but its preconditioner copes with long chains of levels."""
+def by_within(
+    values: Array, terms: Sequence[tuple[Groups, bool, Sequence[Array]]], weights: Array | None
+) -> Any:
+    """Slower to set up, but its preconditioner copes with long chains of levels, and with slopes.
+
+    Each term has some groups, whether they have intercepts, and the variables with slopes in them.
+    """
     import within
 
     solution = within.solve_batch(
-        np.array([groups.codes for groups in effects], dtype=np.uint32).T,
+        [within.Effect(g.codes.astype(np.uint32), own, list(slopes)) for g, own, slopes in terms],
         np.asfortranarray(values),
         weights=None if weights is None else weights / weights.mean(),
         options=within.LsmrOptions(tol=TOLERANCE / 10, maxiter=MAX_STEPS),
     )
     if not all(solution.converged):
         raise DataError("The fixed effects did not converge. Absorb fewer, or coarser, effects.")
-    return _split(solution.x, effects)
+    return solution
 
 
 def _split(coef: Array, effects: Sequence[Groups]) -> list[Array]:
@@ -405,6 +416,5 @@ def parameters(effects: Sequence[Groups], clusters: Sequence[Groups] = ()) -> in
         if any(groups is cluster or groups.nested_in(cluster) for cluster in clusters)
     )
     total = 1 + sum(groups.count - 1 for groups in effects)
-    if swept := with_slopes(effects):
-        total += swept.n_slopes
+    total += sum(each.n_slopes for each in with_slopes(effects))
     return total - sum(groups.count - 1 for groups in nested)

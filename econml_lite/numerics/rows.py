@@ -247,6 +247,8 @@ def _renumbered(codes: Array, present: Array) -> Array:
 
 def distinct_rows(columns: Iterable[Array], n_rows: int) -> Groups | None:
     """Group the rows that agree in every column, or give up if fewer than half repeat."""
+    if not n_rows:
+        return None
     columns = list(columns)
     # By the birthday problem, a small sample holds repeats whenever grouping would pay.
     step = max(int(np.sqrt(n_rows)) // 6, 1)

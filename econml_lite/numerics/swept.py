@@ -68,8 +68,8 @@ def declared(effects: Sequence[Groups]) -> list[Groups]:
     return [groups for each in found for groups in each]
 
 
-def with_slopes(effects: Sequence[Groups]) -> Swept | None:
-    return next((each for each in effects if isinstance(each, Swept) and each.slopes), None)
+def with_slopes(effects: Sequence[Groups]) -> list[Swept]:
+    return [each for each in effects if isinstance(each, Swept) and each.slopes]
 
 
 def _without(values: Array, basis: Sequence[Array], groups: Groups, weights: Array | None) -> Array:

@@ -23,7 +23,10 @@ class HasLinearMargins(HasMargins):
         for row, effect in zip(gradient, effects, strict=True):
             row[effect.own] = effect.by_column[effect.own]
         # The controls' errors take another regression, so they are found only if needed.
-        estimates = self._every_coefficient if gradient[:, : len(controls)].any() else self
+        estimates, used = self, np.flatnonzero(gradient[:, : len(controls)].any(axis=0))
+        if needed := {controls[j] for j in used}:
+            is_at_hand = needed <= set(self._at_hand.names)
+            estimates = self._at_hand if is_at_hand else self._every_coefficient
         mix = pd.DataFrame(gradient, columns=[*controls, *treatments])
         mix = mix.loc[:, ~mix.columns.duplicated()].reindex(columns=estimates.names, fill_value=0.0)
         return estimates._uncertainty.of(mix.to_numpy())

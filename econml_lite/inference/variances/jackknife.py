@@ -15,7 +15,7 @@ from ...model_frame.design import Design
 from ...numerics import leave_out
 from ...numerics.absorb import parameters
 from ...numerics.matrix import Matrix
-from ...numerics.rows import Array, Groups, crossprod, group_sums, side_by_side, take_rows, weighted
+from ...numerics.rows import Array, Groups, crossprod, side_by_side, take_rows, weighted
 from .. import support
 from ..clustered_regression import ClusteredRegression
 from ..influence import Influence, Orthonormal
@@ -138,7 +138,7 @@ def _leave_each_out(influence: Influence, clusters: Groups, kind: str) -> _Chang
     changes, light = np.zeros((clusters.count, k)), np.zeros((k, k))
     heavy, shares = np.ones(clusters.count, dtype=bool), None
     if kind == "jackknife" and clusters.count > MANY_CLUSTERS:
-        shares = group_sums(influence.shares(), clusters.codes, clusters.count)
+        shares = influence.shares_of(clusters)
         heavy = (
             np.maximum(shares.max(axis=1), clusters.sizes / influence.n_rows) > 1 / MANY_CLUSTERS
         )
@@ -165,7 +165,7 @@ def _leave_each_out(influence: Influence, clusters: Groups, kind: str) -> _Chang
     if terms.regression.held:
         remarks.append(HELD)
         if shares is None:
-            shares = group_sums(influence.shares(), clusters.codes, clusters.count)
+            shares = influence.shares_of(clusters)
         alone |= support.is_dominated(terms.regression, shares)
         changes[heavy] *= _undo_shrinkage(influence, terms.regression.held)
 

@@ -90,7 +90,9 @@ class Conley(Variance):
     def _supported(self, *influences: Influence) -> Uncertainty:
         """An estimate has as many degrees of freedom as the separate areas that it draws on."""
         found = super()._supported(*influences)
-        areas = 1 / np.diag(self.of_rows(np.hstack([each.shares() for each in influences])))
+        areas = 1 / np.diag(
+            self.of_rows(np.hstack([some for each in influences for some in each.shares()]))
+        )
         one_area = Caution(
             areas < FEWEST_AREAS,
             f"No standard error for {{}}: it rests on places within {self.km:g} km of one another, "

@@ -31,7 +31,9 @@ def every_coefficient(
     names = [*(offered[j] for j in kept), *design.d.names]
 
     leverage = effects_leverage(design) if variance.needs_leverage else None
-    score = Score(design.y, None, None, within.rank, leverage, None, short.effects)
+    score = Score(
+        design.y, None, None, short.partialled - short.controls.rank, leverage, None, short.effects
+    )
     if short.instruments is None:
         score = replace(score, treatments=controls.joined(design.d.matrix(design.intercept)))
     else:  # each control is its own instrument

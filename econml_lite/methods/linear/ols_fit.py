@@ -1,9 +1,10 @@
 """The result of least squares: goodness of fit, prediction and the specification tests."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -40,6 +41,7 @@ from .large_category import LargeCategory
 from .linear_fit import LinearFit
 from .long_regression import every_coefficient
 
+Answer = TypeVar("Answer")
 _SELECTED = "The Lasso chose the controls, so their coefficients have no valid standard errors."
 
 
@@ -169,19 +171,30 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
         return bool(self._large or (controls and controls.rank))
 
     @cached_property
-    def _every_coefficient(self) -> Estimates:
-        """Those behind the bar, and then those before it."""
+    def _at_hand(self) -> Estimates:
+        """Those behind the bar but a large category's, and then those before it."""
         if self._after_selection:
             raise DataError(_SELECTED)
-        if self._score is None or not self._hides_coefficients:
+        if self._score is None or self._score.controls is None or not self._score.controls.rank:
             return self
-        if self._large and self._score.controls:
-            redundant = self._large.redundant(self._score.controls.kept)
-            kept = np.delete(np.arange(len(self._model.x)), redundant)
-            design = related.keeping(self._model, "controls", kept)
-            return self._refit(design, estimator=self._estimator, sweep=False)._every_coefficient
         estimator = instrumental.ESTIMATORS[self._estimator]
         return every_coefficient(self._within, self._score, self._variance, estimator)
+
+    @cached_property
+    def _every_coefficient(self) -> Estimates:
+        if self._after_selection or not (self._large and self._score and self._score.controls):
+            return self._at_hand
+        redundant = self._large.redundant(self._score.controls.kept)
+        kept = np.delete(np.arange(len(self._model.x)), redundant)
+        design = related.keeping(self._model, "controls", kept)
+        return self._refit(design, estimator=self._estimator, sweep=False)._at_hand
+
+    def _of_any_coefficient(self, ask: Callable[[Estimates], Answer]) -> Answer:
+        """For those behind the bar. A large category's are costly, so they are tried last."""
+        if self._large and self._at_hand is not self:
+            with suppress(UnknownCoefficient):
+                return ask(self._at_hand)
+        return ask(self._every_coefficient)
 
     @property
     def controls(self) -> Fit:
@@ -230,7 +243,7 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
         except UnknownCoefficient:
             if self._after_selection or not self._hides_coefficients:
                 raise
-        return self._every_coefficient.test(hypothesis)
+        return self._of_any_coefficient(lambda each: each.test(hypothesis))
 
     def _of_expressions(self, named: Mapping[str, str]) -> Estimates:
         try:
@@ -238,7 +251,7 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
         except UnknownCoefficient:
             if self._after_selection or not self._hides_coefficients:
                 raise
-        return self._every_coefficient._of_expressions(named)
+        return self._of_any_coefficient(lambda each: each._of_expressions(named))
 
     @cached_property
     def first_stage(self) -> "LeastSquaresFit | Fits":

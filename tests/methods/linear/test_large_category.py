@@ -18,7 +18,8 @@ def thirty_levels_are_many(monkeypatch):
     monkeypatch.setattr(large_category, "FEWEST_LEVELS", 20)
     monkeypatch.setattr(large_category, "FEWEST_PRODUCTS", 0)
     monkeypatch.setattr(dummy_sets, "FEWEST_CELLS", 0)
-    for module in (large_category, dummy_sets, sparse_matrix):
+    monkeypatch.setattr(large_category, "MOST_DUMMIES", 12)
+    for module in (dummy_sets, sparse_matrix):
         monkeypatch.setattr(module, "FEWEST_COLUMNS", 20)
 
 
@@ -39,6 +40,7 @@ def data():
     frame = pd.DataFrame(rng.normal(size=(n, 5)), columns=["x", "z", "q", "v", "e"])
     frame = frame.assign(g=[f"g{j:02}" for j in g], state=g // 3, year=2000 + t, size=np.sin(g))
     frame = frame.assign(h=rng.integers(0, 26, n).astype(str), w=rng.uniform(1, 4, n))
+    frame["day"] = frame.h.astype(int)
     frame["h"], frame["coast"] = "h" + frame.h, frame.state > 4
     frame["d"] = frame.z + frame.q + frame.v + g / 20
     frame["y"] = frame.d + frame.x * np.cos(g) + t * np.sin(g) + frame.e + frame.v
@@ -56,12 +58,17 @@ SWEPT = [
     "x + fe(g) + fe(year) + g:year",
     "g * poly(x, 2) + fe(year)",
     "g * x + fe(state)",
+    "g * I(x > 0)",
+    "fe(g) + g:I(x > 0) + q",
+    "g * I(x > 0) * q",
     "x + g + fe(year)",
     "x + g + fe(state)",
     "x + g * year | z + q",
 ]
-SPARSE = ["g:x", "h:x + fe(h) + g:x + fe(g)", "g:I(x > 0) + h"]
-TWO = "g + h + x"
+SPARSE = ["g:x", "g:x + h:x"]
+# HC3 needs each row's leverage, and so keeps these as dummies. Other variances sweep them out.
+SEVERAL = ["g + h + x", "g:I(x > 0) + h", "g * I(x > 0) + g:q"]
+SLOPES_AND_MORE = ["h:x + fe(h) + g:x + fe(g)", "fe(g) + fe(h) + g:day + x", "g * day + h"]
 OPTIONS = [
     {},
     {"weights": "w", "vcov": "HC1"},
@@ -73,14 +80,18 @@ OPTIONS = [
 
 
 @pytest.mark.parametrize("options", OPTIONS)
-@pytest.mark.parametrize("controls", [*SWEPT, *SPARSE, TWO])
+@pytest.mark.parametrize("controls", SWEPT + SPARSE + SEVERAL + SLOPES_AND_MORE)
 def test_the_answer_is_that_of_the_dummies(controls, options, data):
     fit = el.ols(f"y ~ d | {controls}", data, **options)
     with dense_dummies():
         expected = el.ols(f"y ~ d | {controls}", data, **options)
-    if controls != TWO or not options:  # HC3's leverage needs one of them as dummies
-        assert (fit._large is not None) == (controls in SWEPT)
+    assert (fit._large is not None) == (controls not in SPARSE) or not options
+    is_approximate = "approximate" in str(fit)  # slopes then hold the effects that cross clusters
+    assert not is_approximate or controls in [*SLOPES_AND_MORE, SEVERAL[-1]]
     columns = ["estimate", "std_error", "pvalue"]
+    if is_approximate:
+        assert fit.se["d"] == pytest.approx(expected.se["d"], rel=0.15)
+        columns = ["estimate"]
     np.testing.assert_allclose(fit.tidy()[columns], expected.tidy()[columns], rtol=1e-6)
     np.testing.assert_allclose(fit.residuals, expected.residuals, atol=1e-7)
     assert (fit.nobs, fit.rank, fit.df) == (expected.nobs, expected.rank, expected.df)
@@ -88,14 +99,17 @@ def test_the_answer_is_that_of_the_dummies(controls, options, data):
     assert fit.statistics()["Controls kept"] == expected.statistics()["Controls kept"]
 
 
-@pytest.mark.parametrize("controls", ["g * x", "size + x + g", "x + g + fe(year) | z + q"])
+@pytest.mark.parametrize(
+    "controls", ["g * x", "size + x + g", "x + g * year + fe(year)", "x + g + fe(year) | z + q"]
+)
 def test_what_follows_a_fit_is_the_same_too(controls, data):
     data = data.iloc[3:]
 
     def answers():
-        fit = pickle.loads(pickle.dumps(el.ols(f"y ~ d | {controls}", data, cluster="state")))
+        fit = pickle.loads(pickle.dumps(el.ols(f"y ~ d | v + {controls}", data, cluster="state")))
         margins, slope = fit.margins("x"), fit.wild_bootstrap(draws=99)
-        return np.r_[fit.predict(data), margins.coef, margins.se, slope.statistic, slope.pvalue]
+        tests = fit.test("v = 1").pvalue, slope.statistic, slope.pvalue
+        return np.r_[fit.predict(data), margins.coef, margins.se, tests]
 
     found = answers()
     with dense_dummies():
