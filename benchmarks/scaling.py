@@ -210,7 +210,11 @@ CALLS = {
     "rd, by_bandwidth": rd(JUMP, then=lambda fit: fit.by_bandwidth()),
     "random_effects": call("random_effects", LINEAR, f"{IN_PANELS} treatments", unit="unit"),
     "random_effects, a category": call(
-        "random_effects", f"{GROUPED} + fe(time)", f"{IN_PANELS} levels", unit="unit"
+        "random_effects",
+        f"{GROUPED} + fe(time)",
+        "rows levels",
+        shape=Shape(levels=50),
+        unit="unit",
     ),
     "decompose": decompose(f"{GAP} + g", "rows levels clusters", cluster="state"),
     "decompose, by term": decompose(

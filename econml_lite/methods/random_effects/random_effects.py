@@ -170,7 +170,7 @@ def random_effects(
     units = design.extra["unit"].groups()
     mass = None if design.weights is None else design.weights / design.weights.mean()
     outcome = ByUnit.of(Matrix.with_intercept(side_by_side(design.y)), units, mass)
-    x = ByUnit.of(design.d.matrix().joined(design.x.matrix()), units, mass)
+    x = ByUnit.of(_regressors(design), units, mass)
     of_unit, of_row = swamy_arora(outcome, x, mass, unit)
 
     # Step 2: take off the share of each unit's mean that leaves its errors uncorrelated.
@@ -230,6 +230,15 @@ def _with_bar(design: Design) -> Design:
         return design
     model = replace(model, parts=[*model.parts] * 2)
     return replace(design, recipe=replace(design.recipe, model=model))
+
+
+def _regressors(design: Design) -> Matrix:
+    """The intercept, the treatments and the controls."""
+    d, x = design.d.matrix(), design.x.matrix()
+    if not design.x.sparse:
+        return d.joined(x)
+    # They stay sparse only if the controls lead.
+    return x.joined(d).select(np.r_[0, x.n_columns + np.arange(len(design.d)), 1 : x.n_columns])
 
 
 def _unshifted(matrix: Matrix) -> Array:

@@ -222,7 +222,9 @@ def test_with_a_learner_the_unexplained_part_is_dmls(options):
 
 
 def test_a_learner_keeps_singletons_in_the_gap():
-    data = workers().assign(firm=lambda frame: frame.firm.mask(frame.index < 40, frame.index + 99))
+    data = workers().assign(
+        firm=lambda frame: frame.firm.mask(frame.index < 40, np.arange(len(frame)) + 99)
+    )
     fit = el.decompose("y ~ d | x + fe(firm)", data, learner="linear", repeats=1)
 
     assert fit.coef["gap"] == pytest.approx(data.groupby("d").y.mean().diff().iloc[1])

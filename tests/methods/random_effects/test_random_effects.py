@@ -149,3 +149,22 @@ def test_the_weighted_hausman_test_is_mundlaks_weighted_regression():
 def test_a_control_with_many_levels_does_not_drown_the_hausman_test():
     data = panel(1, uneven=False).assign(job=np.random.default_rng(2).integers(30, size=300))
     assert "F(1, " in repr(el.random_effects("y ~ x | fe(job)", data, unit="g").hausman())
+
+
+@pytest.mark.parametrize("moves", [0, 0.3])
+def test_sparse_dummies_give_the_fit_of_dense_ones(moves):
+    random, g = np.random.default_rng(3), np.arange(6000) // 3
+    home, away = random.integers(220, size=2000)[g], random.integers(220, size=6000)
+    town = np.where(random.random(6000) < moves, away, home)
+    x, e, effect = random.normal(size=(3, 6000))
+    columns = {"y": x + town % 3 + effect[g] + e, "x": x, "g": g, "w": random.uniform(1, 3, 6000)}
+    data = pd.DataFrame(columns | {"town": town, "size": np.sqrt(town), "c": random.random(6000)})
+    numbers = pd.get_dummies(town, prefix="t", dtype=float).iloc[:, 1:]
+    options = {"unit": "g", "weights": "w", "vcov": "CR1"}
+    found = el.random_effects("y ~ x | c + size + fe(town)", data, **options)
+    slow = el.random_effects(f"y ~ x | c + {' + '.join(numbers)}", data.join(numbers), **options)
+
+    assert found._design.x.sparse is not None
+    assert (found.sd_unit, found.sd_error) == pytest.approx((slow.sd_unit, slow.sd_error))
+    np.testing.assert_allclose(found.tidy(), slow.tidy(), rtol=1e-6)
+    np.testing.assert_allclose(found.predict(data), slow.fitted, atol=1e-7)
