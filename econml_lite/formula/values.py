@@ -343,6 +343,13 @@ def refuse_numeric_text(factor: Factor) -> None:
         return
     name = factor.text_column
     parsed = pd.to_numeric(pd.Series(factor.levels, dtype=object), errors="coerce")
+    if not parsed.hasnans and not parsed.is_unique:
+        same = np.flatnonzero(parsed == parsed[parsed.duplicated()].iloc[0])
+        raise DataError(
+            f"Column {name!r} is stored as text, and has both {factor.levels[same[0]]!r} and "
+            f"{factor.levels[same[1]]!r}. Write as.numeric({name}) if they are one number, or "
+            f"factor({name}) if they are different codes."
+        )
     unreadable = [repr(factor.levels[at]) for at in np.flatnonzero(parsed.isna())[:100]]
     found = listing(unreadable or [repr(level) for level in factor.levels[:3]], 3)
     raise DataError(

@@ -1,7 +1,6 @@
 """Find the table in the cells of a text file or a spreadsheet: its header and its rows of data."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import compress
 from statistics import multimode
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 
 from ..errors import DataError, listing, suggestion
 from .column_types import MISSING, OWN_READER, Cells, Conventions, is_text, tidied, typed_columns
+from .summary_rows import ends_with_its_sums, refuse_summaries
 
 FIRST_ROWS = 1000  # from which the layout is judged
 NUMBER = re.compile(r"[-+−$€£]*[.,]?\d[\d.,\s]*([eE][-+]?\d+)?%?")
@@ -20,8 +20,6 @@ _NOTE = re.compile(r"#|```|.*[^\W\d_].*[\s:]")
 _SOURCE = re.compile(r"(?i)(data )?(sources?|notes?|quelle) ?:")
 _DASHES = re.compile(r"[-\u2013\u2014=]+")
 _CODES_ROW = re.compile(r"(?i)transform:?|factors")  # as in the FRED-MD and FRED-QD databases
-_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt):?")
-_AVERAGE = re.compile(r"(?i)(mean|average):?")
 _NO_VALUE = {*MISSING, "None", "-", "--", "\u2013", "\u2014", "n.a.", "?"}
 
 
@@ -109,10 +107,10 @@ def table_from_cells(
         )
     _refuse_units(body, row_numbers[0])
     table = typed_columns(body, row_numbers, conventions)
-    if _ends_with_its_sums(table):  # without which a column may be of another type
+    if ends_with_its_sums(table):  # without which a column may be of another type
         body = {name: _at_rows(cells, np.arange(len(rows) - 1)) for name, cells in body.items()}
         table = typed_columns(body, row_numbers, conventions)
-    _refuse_totals(table, row_numbers)
+    refuse_summaries(table, row_numbers)
     if table.columns[0] != "":
         return table
     # R and pandas write their row numbers under a blank name. They are not a variable.
@@ -184,65 +182,3 @@ def _refuse_units(body: Mapping[str, Cells], row_number: int) -> None:
             f"row {row_number} ({listing(first, 4)}) looks like units, codes or a second header. "
             f"Delete the row {OWN_READER}"
         )
-
-
-def _ends_with_its_sums(table: pd.DataFrame) -> bool:
-    """Whether the last row says that it is the total, and is."""
-    says_so = any(_TOTAL.fullmatch(str(cell)) for cell in table.iloc[-1])
-    return says_so and _sums_those_above(table.select_dtypes("number"))
-
-
-def _sums_those_above(numbers: pd.DataFrame) -> bool:
-    last = numbers.iloc[-1].dropna()
-    above = numbers.iloc[:-1][last.index]
-    if last.empty or not (above.gt(0).sum() > 2).all():  # fewer could add up by chance
-        return False
-    return np.allclose(last, above.sum(), rtol=1e-9, atol=0)
-
-
-def _refuse_totals(table: pd.DataFrame, rows: np.ndarray) -> None:
-    """A row of totals would enter a regression as one enormous observation."""
-    numeric = {name: column for name, column in table.items() if column.dtype.kind in "if"}
-    numbers = pd.DataFrame(numeric, table.index, copy=False)
-    sums = [(at, column[at]) for column in numeric.values() for at in _sum_of_the_rest(column)]
-    # Small counts add up by chance, so there a second column must agree.
-    agreeing = Counter(at for at, _ in sums)
-    suspects = [at for at, total in sums if total >= 100 or total % 1 or agreeing[at] > 1]
-    ends = sorted({0, *range(len(table))[-5:]})
-    for name in table.columns[[dtype.kind == "O" for dtype in table.dtypes]]:
-        labels = table[name]
-        for at in ends:
-            # A label that repeats is a category, and one in mid-table may be the oil company.
-            label = str(labels[at])
-            is_average = _AVERAGE.fullmatch(label) and _holds_means(numbers, at)
-            if (_TOTAL.fullmatch(label) or is_average) and (labels == label).sum() == 1:
-                suspects.append(at)
-    if table.iloc[-1].hasnans and _sums_those_above(numbers):  # it has no label to go by
-        suspects.append(len(table) - 1)
-    if suspects:
-        cells = listing(list(table.iloc[suspects[0]]), 3)
-        raise DataError(
-            f"row {rows[suspects[0]]} looks like a total or an average ({cells}), not an "
-            f"observation. Delete the row {OWN_READER}"
-        )
-
-
-def _sum_of_the_rest(column: pd.Series) -> list[int]:
-    """The position of a value that, whatever its label, adds up many others."""
-    values = column.to_numpy()
-    largest = np.fmax.reduce(values)
-    if not 0 < largest < np.inf or abs(column.sum(skipna=column.hasnans) / largest - 2) > 1e-3:
-        return []
-    others = np.sort(np.abs(values[~np.isnan(values)]))[:-1]
-    if (others > 0).sum() < 8 or others[-1] > largest / 2:
-        return []
-    return [int(np.nanargmax(values))]
-
-
-def _holds_means(numbers: pd.DataFrame, at: int) -> bool:
-    row, others = numbers.iloc[at].dropna(), numbers.drop(index=at)
-    means = others[row.index].mean()
-    close = (row - means).abs() <= 0.02 * others[row.index].std()
-    for digits in range(3):
-        close |= row == means.round(digits)
-    return bool(len(row) and close.mean() > 0.5)

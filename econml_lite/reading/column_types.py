@@ -1,5 +1,6 @@
 """Read a column of text cells as numbers, dates, logicals or words, without merging any values."""
 
+import re
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -25,6 +26,8 @@ MISSING = [
 _UNITS = {"$": 1, "€": 1, "£": 1, "%": 100}  # and what to divide by
 _GROUPING = " '’\u202f"
 _BESIDE_A_REAL_NA = r"([A-Z]{2}|EMEA|APAC|LATAM|Europe|Asia|Africa)"
+NUMBERED = r"\d+[.,][1-9]\d?"  # a year and a month, or a chapter and a section
+_CODE_WITH_AN_E = r"^(\d{3,}[eE]\d+|\d+[eE]\d{3,})$"  # such as the CUSIP 88160E101
 _SUBTOTAL = "[Ss](?:ub-?[Tt]otal|UB-?TOTAL)"
 OWN_READER = "or, if it is an observation, read the file with pandas and pass the frame."
 _PLAIN = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)} | {0xA0: ord(" ")}
@@ -176,11 +179,17 @@ def _choose(
 
 def _merges_codes(cells: pa.Array, numbers: np.ndarray, conventions: Conventions) -> bool:
     """Whether identifiers that differ, such as "1.1" and "1.10" or 2 and 002, would become one."""
+    if pc.any(pc.match_substring_regex(cells, _CODE_WITH_AN_E)).as_py():
+        return True
     if numbers.dtype.kind == "f" and (np.abs(numbers) >= 2**53).any():
         return _all_match(cells, r"-?\d+")
     distinct = cells.drop_null().unique()
     if len(distinct) == pd.Series(numbers).nunique():
         return False
+    if _all_match(distinct, NUMBERED):  # and a count runs on to ten, as from 2019.1 to 2019.10
+        counts = {re.split("[.,]", cell)[1] for cell in distinct.to_pylist()}
+        if counts >= set(map(str, range(1, 11))):
+            return True
     return _all_match(distinct, r"\d+") or bool(conventions.text_cells & set(distinct.to_pylist()))
 
 

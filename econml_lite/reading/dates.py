@@ -6,7 +6,7 @@ _CLOCK = r"(?:[ T]\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AP]M)?(?:Z|[-+]\d\d:\d\d)?
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*"
 _YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
 _MONTH_NAMED = rf"(?:\d\d?[- ]?{_MONTH}[- ]?|{_MONTH} \d\d?, )(?:\d\d)?\d\d"
-_YEAR_LAST = r"\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+_YEAR_LAST = r"\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d"
 _DATE = f"(?:{_YEAR_FIRST}|{_MONTH_NAMED}|{_YEAR_LAST}){_CLOCK}"
 _REMEDY = "Write dates as 2020-01-31, or read the file with pandas and pass the frame."
 
@@ -19,6 +19,10 @@ def as_dates(words: pd.Series) -> pd.Series:
     """Dates by the local clock, if every word looks like one; otherwise the words."""
     if not all(part.str.fullmatch(_DATE).all() for part in (words.head(10), words)):
         return words
+    if words.str.fullmatch(r"\d\d\.\d\d\.\d\d").any():  # as product codes are also written
+        days = pd.to_datetime(words, format="%d.%m.%y", errors="coerce")
+        if days.hasnans or days.dt.day.max() <= 12:
+            return words
     local = words.str.replace(r"(Z|[-+]\d\d:\d\d)$", "", regex=True)
     dates = pd.to_datetime(local, format="ISO8601", errors="coerce").dt.as_unit("us")
     year_last = words.str.match(f"(?:{_YEAR_LAST})")
@@ -33,6 +37,12 @@ def as_dates(words: pd.Series) -> pd.Series:
         return words
     if dates.hasnans:
         raise Doubt(words[dates.isna()].iloc[0], f"is not a possible date. {_REMEDY}")
+    # A spreadsheet of the other convention swaps what it can, and leaves the other dates as text.
+    past_twelve = dates.dt.day > 12
+    swappable = words[~year_last & (dates.dt.day != dates.dt.month)]
+    if year_last.any() and len(swappable) and (past_twelve == year_last).all():
+        problem = "may have had its day and month swapped by a spreadsheet, since only the dates "
+        raise Doubt(swappable.iloc[0], f"{problem}past the 12th are text. {_REMEDY}")
     no_century = words[(dates.dt.year >= 2030) & ~words.str.contains(r"\d{4}")]
     if len(no_century):
         raise Doubt(no_century.iloc[0], f"could be in either century. {_REMEDY}")

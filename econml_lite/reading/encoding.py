@@ -8,7 +8,7 @@ import pyarrow as pa
 from ..errors import DataError
 
 _BLOCK = 2**18  # bytes
-_READ = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_READ = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _CODE_PAGES = [f"cp{page}" for page in (*range(1250, 1258), 850, 874, 932, 949)]
 _CODE_PAGES += ["gb18030", "big5", "koi8-r", "iso8859-2", "mac-roman"]
 _SURE = 0.15  # chardet's confidence in a list of words, above which its guess has held

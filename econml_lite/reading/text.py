@@ -15,7 +15,7 @@ from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from ..errors import DataError
 from .cells import FIRST_ROWS, NUMBER, find_header, table_from_cells
-from .column_types import MISSING, Cells, Conventions, in_threads, is_text, tidied
+from .column_types import MISSING, NUMBERED, Cells, Conventions, in_threads, is_text, tidied
 from .encoding import blocks, encoding_of
 
 _QUOTED = re.compile(r'(?<![^\s,;|])("[^"]*("|$))+')
@@ -99,6 +99,7 @@ def _types(
         if len(cells) < len(rows) / 2 and not "".join(cells).isdecimal():
             types[j] = pa.dictionary(pa.int32(), pa.string())
     bare = {j: ";".join(cells) + ";" for j, cells in distinct.items() if not cells & quoted}
+    bare = {j: cells for j, cells in bare.items() if not re.fullmatch(f"({NUMBERED};)+", cells)}
     for mark in "." if separator == "," else ".,":
         plain = re.compile(rf"(-?(0|[1-9]\d{{0,14}})([{mark}]\d+)?([eE][-+]?\d+)?;)+")
         not_thousands = re.compile(rf"[{mark}](\d\d?;|\d{{4}})|\b0[{mark}]")

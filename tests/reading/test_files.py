@@ -50,6 +50,7 @@ AS_PEOPLE_SAVE_IT = {
     "Windows lines": CSV.replace("\n", "\r\n"),
     "old Mac lines": CSV.replace("\n", "\r"),
     "byte-order mark": CSV.encode("utf-8-sig"),
+    "UTF-32": CSV.encode("utf-32"),
     "UTF-16": CSV.encode("utf-16"),
     "Windows-1252": SEMICOLONS.encode("cp1252"),
     "title": "Wages by city\n\n" + CSV,
@@ -115,6 +116,10 @@ def test_a_zip_archive_must_hold_one_file(tmp_path):
         ("x,y\n1,1\nabout 2,2\n", ["1", "about 2"]),
         ("x,y\nNone,1\nSome,2\n", ["None", "Some"]),
         ('x\ty\n5"\t1\n6\t2\n', ['5"', "6"]),
+        ("x,y\n037833100,1\n88160E101,2\n", ["037833100", "88160E101"]),
+        ("x,y\n1e5,1\n25E3,2\n", [1e5, 25e3]),
+        ("x,y\n01.11.12,1\n46.21.30,2\n", ["01.11.12", "46.21.30"]),
+        ("x,y\nAnn,3\nBo,9\nMax,4\n", ["Ann", "Bo", "Max"]),
         ("x,y\n0x1A,1\n2,2\n", ["0x1A", "2"]),
         ("x,y\n002,1\n2,2\n", ["002", "2"]),
         ("x,y\n1.5,1\n1.50,2\n", [1.5, 1.5]),
@@ -175,7 +180,7 @@ def test_a_name_that_starts_like_a_comment_is_kept(read):
         ("1,2.5\n3,4.5\n", "row 1 holds numbers where the column names should be"),
         (CSV.replace("wage", ""), "row 2 holds numbers where the column names should be"),
         ("id,x\n1,5\nSubtotal,5\n2,6\nSubtotal,6\n", "row 3, looks like a total"),
-        ("x,y\na,7\nb,1\nAverage,4\n", "row 4 looks like a total or an average"),
+        ("x,y\na,7\nb,1\nAverage,4\n", "row 4 looks like a total or another summary"),
         ("x,y\nkg,years\n1,2\n3,4\n", "row 2 .*looks like units"),
         (
             "x,y\n01/02/2020,1\n03/04/2020,2\n",
@@ -317,7 +322,8 @@ def test_any_text_gives_a_frame_or_one_of_our_own_messages(tmp_path_factory, pie
 
 
 @pytest.mark.parametrize(
-    "layout", ["%Y-%m-%d", "%Y/%m/%d", "%d%b%Y", "%d %B %Y", "%b %d, %Y", "%d.%m.%Y", "%m/%d/%y"]
+    "layout",
+    ["%Y-%m-%d", "%Y/%m/%d", "%d%b%Y", "%d %B %Y", "%b %d, %Y", "%d.%m.%Y", "%d.%m.%y", "%m/%d/%y"],
 )
 def test_dates_however_they_are_spelt(read, layout):
     frame = pd.DataFrame({"day": pd.to_datetime(["2020-01-02", None, "2021-12-31"]), "y": 1})
@@ -445,3 +451,35 @@ def test_other_separators_within_cells_do_not_mislead(read, dialect, title):
     frame["n"], frame["m"], frame["k"] = range(6), 1, 2
     text = frame.to_csv(sep=dialect[0], decimal=dialect[1], index=False)
     pd.testing.assert_frame_equal(read(title + text + "Source: a survey, 2020\n"), frame)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        {"Std. Dev.": "std"},
+        {"Count": "count", "Median": "median"},
+        {"Min": "min", "Max": "max"},
+        {"Mittelwert": "mean", "Streuung": "std"},
+        {"All districts": "mean"},
+    ],
+)
+def test_statistics_beneath_the_table_are_refused(read, rows):
+    numbers = pd.DataFrame(np.random.default_rng(0).normal(600, 50, (60, 2)), columns=["x", "y"])
+    text = numbers.round(2).rename("d{}".format).to_csv(index_label="g")
+    assert len(read(text)) == 60
+    below = numbers.round(2).agg(list(rows.values())).round(2).set_axis(list(rows))
+    with pytest.raises(DataError, match=f"row 63 looks like .*{next(iter(rows))}"):
+        read(text + "\n" + below.to_csv(header=False))
+
+
+@pytest.mark.parametrize("units", [1, 1100])
+def test_january_and_october_stay_apart(read, units):
+    months = [f"2019.{month}" for month in range(1, 13) for _ in range(units)]
+    assert read("t,y\n" + "".join(f"{month},0.05\n" for month in months))["t"].tolist() == months
+
+
+def test_dates_that_a_spreadsheet_half_converted_are_refused(tmp_path):
+    days = [pd.Timestamp("1998-04-01"), pd.Timestamp("1998-12-01"), "13/01/1998", "14/01/1998"]
+    pd.DataFrame({"day": days, "y": 1}).to_excel(tmp_path / "a.xlsx", index=False)
+    with pytest.raises(DataError, match=r"row 2, may have had its day and month swapped"):
+        read_file(tmp_path / "a.xlsx")

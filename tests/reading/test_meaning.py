@@ -249,3 +249,9 @@ def test_the_fit_on_the_file_equals_the_fit_on_the_frame(tmp_path, suffix, seed)
 def test_a_tilde_that_is_no_home_folder_gives_our_own_message(source):
     with pytest.raises(el.DataError):
         el.ols("y ~ x", source)
+
+
+def test_two_spellings_of_a_number_are_named():
+    data = pd.DataFrame({"x": ["650.5", "650.50", "651.5", "652.5"], "y": [1, 2, 4, 3]})
+    with pytest.raises(el.DataError, match=r"both '650.5' and '650.50'. Write as.numeric"):
+        el.ols("y ~ x", data)
