@@ -19,6 +19,7 @@ from .directions import less_group_means
 from .estimators import POOLED, QuantileEstimate
 from .model import QuantileModel
 from .reliability import without_errors
+from .small_groups import allowing_for_bias
 
 
 def joint_uncertainty(
@@ -43,7 +44,8 @@ def joint_uncertainty(
             found = _where_supported(found, estimates, variance)
     # The wild bootstrap flips whole clusters' scores, in the least-squares approximation.
     source = found.source if variance.clusters else None
-    return replace(found, source=source).withholding(*without_errors(estimates))
+    found = replace(found, source=source).withholding(*without_errors(estimates))
+    return allowing_for_bias(found, estimates) if density in ("robust", POOLED) else found
 
 
 def _influence(estimate: QuantileEstimate, variance: Variance) -> Influence:

@@ -74,6 +74,27 @@ def window_density(residuals: Array, weights: Array, tau: float) -> Array:
     return inside * weights.sum() / mass.sum() / (high - low or np.inf)
 
 
+def relative_densities(residuals: Array, w: Array, own: Array, rows: Array, tau: float) -> Array:
+    """The density among the few `rows` that each column of `own` weighs, over that among all.
+
+    Both are measured between the same two quantiles, which are set far enough apart for the few.
+    """
+    (off_fit,) = residuals.nonzero()
+    in_order = off_fit[np.argsort(residuals[off_fit])]
+    values = residuals[in_order]
+
+    def width(mass: Array, h: float) -> float:
+        shares = (np.cumsum(mass) - mass / 2) / mass.sum()
+        return np.ptp(np.interp([tau - h, tau + h], shares, values))
+
+    ratios = np.ones(len(rows))
+    for j, count in enumerate(rows):
+        h, mass = hall_sheather(count, tau, widen=3 / 4), (w * own[:, j])[in_order]
+        if mass.any() and (own_width := width(mass, h)):
+            ratios[j] = width(w[in_order], h) / own_width or 1
+    return ratios
+
+
 def broad_kernel(problem: QuantileProblem, fit: QuantileFit) -> Array:
     """A steady guide to which rows have the higher density, with no meaningful scale.
 

@@ -9,9 +9,10 @@ from ...numerics.matrix import Matrix
 from ...numerics.quantile import QuantileProblem
 from ...numerics.quantile_lp import QuantileFit
 from ...numerics.rows import Array, Groups, group_sums, sums_of_squares, take_rows, weighted
-from .density import broad_kernel, density_within_groups, window_density
+from .density import broad_kernel, density_within_groups, relative_densities, window_density
 
 BORROWED_ROWS = 10
+RARE = 0.2  # a share of the rows
 NO_DENSITY = 1e-6  # stands in for zero, relative to a typical density
 
 
@@ -57,10 +58,15 @@ def pooled_directions(
         slope = _within_squares(v, w * f, groups)
     if not f.any():
         return np.full(v.shape, np.nan)
-    # A rare category has few rows in the window, so it leans on what all the rows say of the guide.
-    own, common = slope / sums_of_squares(v, w * guide), (w @ f) / (w @ guide)
-    in_window = informative_rows(problem, to_reported) * np.mean(f > 0)
+    # In a small sample the window holds few rows, so each slope leans on the common one.
+    rows, by_guide = informative_rows(problem, to_reported), sums_of_squares(v, w * guide)
+    own, common, in_window = slope / by_guide, (w @ f) / (w @ guide), rows * np.mean(f > 0)
     ratio = (in_window * own + BORROWED_ROWS * common) / (in_window + BORROWED_ROWS)
+    # A rare category may be far more or less spread out than the rest, and needs its own window.
+    if (rare := rows < RARE * len(w)).any():
+        squares = v[:, rare] ** 2
+        relative = relative_densities(fit.residuals, w, squares, rows[rare], tau)
+        ratio[rare] = relative * np.average(f, weights=w) * (w @ squares) / by_guide[rare]
     return weighted(v, w) / ratio
 
 

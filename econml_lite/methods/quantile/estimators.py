@@ -20,7 +20,7 @@ from .density import (
     powell,
     window_density,
 )
-from .directions import informative_rows, pooled_directions, sandwich_directions
+from .directions import RARE, informative_rows, pooled_directions, sandwich_directions
 from .model import QuantileModel
 from .penalty import L1Quantile
 
@@ -36,7 +36,6 @@ ROWS_PER_COEFFICIENT = 8  # in the bandwidth, among the rows that a coefficient 
 # since the other rows do not show its density.
 ROWS_BEYOND = 1.5
 ROWS_BEYOND_IF_RARE = 5
-RARE = 0.2  # a share of the rows
 HEAPED = 0.1  # a share of rows that, lying on the fit, marks the outcome as discrete there
 
 

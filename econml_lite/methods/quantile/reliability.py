@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...inference.uncertainty import Caution
-from .estimators import QuantileEstimate
+from .estimators import POOLED, QuantileEstimate
 from .model import QuantileModel
 
 ROWS_PER_PARAMETER = 5  # with fewer beyond the quantile, the normal approximation is poor
@@ -36,7 +36,13 @@ def warnings_on(model: QuantileModel, estimate: QuantileEstimate) -> list[str]:
             f"Only about {beyond:,.0f} rows lie beyond tau = {tau:g}, for "
             f"{len(estimate.columns)} parameters, so the interval may be too short."
         )
-    if model.groups and tau != 0.5 and beyond < ROWS_PER_PARAMETER * model.groups.count:
+    has_no_allowance = estimate.errors != POOLED
+    if (
+        has_no_allowance
+        and model.groups
+        and tau != 0.5
+        and beyond < ROWS_PER_PARAMETER * model.groups.count
+    ):
         warnings.append(
             f"A group has about {model.design.nobs / model.groups.count:,.0f} rows, too few to "
             f"place its quantile at tau = {tau:g}. If a regressor changes the outcome's spread, "

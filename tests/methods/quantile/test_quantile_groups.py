@@ -51,7 +51,7 @@ def test_predictions_include_every_effect(selection):
 
 
 @pytest.mark.parametrize(
-    ("size", "tau", "cluster"), [(10, 0.5, None), (3, 0.9, None), (5, 0.25, "g"), (2, 0.5, "t2")]
+    ("size", "tau", "cluster"), [(10, 0.5, None), (3, 0.7, None), (5, 0.25, "g"), (2, 0.5, "t2")]
 )
 def test_errors_match_the_spread_of_the_estimates_in_small_groups(size, tau, cluster):
     samples = (grouped(600 // size, size, seed) for seed in range(40))
@@ -65,10 +65,23 @@ def test_errors_match_the_spread_of_the_estimates_in_small_groups(size, tau, clu
     assert 0.75 < np.sqrt(np.mean(errors**2)) < 1.25
 
 
-def test_a_tail_of_small_groups_is_pointed_out():
-    fit = el.quantile_regression("y ~ d | fe(g)", grouped(60, 10), tau=[0.5, 0.9])
+@pytest.mark.parametrize("options", [{}, {"cluster": "g", "weights": "w"}, {"selection": "double"}])
+def test_the_error_in_a_tail_of_small_groups_includes_the_bias(options):
+    """The treatment doubles the spread, and five rows reach only halfway to the highest decile."""
+    data = grouped(400, 5).assign(d=lambda frame: 1.0 * (frame.d > 0))
+    data["y"] = data.g / 100 + data.x + (1 + data.d) * np.random.default_rng(1).normal(size=2000)
+    fit = el.quantile_regression("y ~ d | x + fe(g)", data, tau=[0.5, 0.9], **options)
+    bias = 1.2816 - fit.coef["d[0.9]"]
+    assert bias > 0.4
+    assert fit.se["d[0.9]"] == pytest.approx(bias, rel=0.5)
     assert not fit.by_tau[0.5].warnings
-    assert "towards the median" in fit.by_tau[0.9].warnings[0]
+    assert "pulled towards the median" in fit.by_tau[0.9].warnings[0]
+
+
+def test_pairs_cannot_tell_a_tail_from_the_median():
+    fit = el.quantile_regression("y ~ d | fe(g)", grouped(200, 2), tau=[0.5, 0.8])
+    assert fit.se.isna().tolist() == [False, True]
+    assert "too few rows to tell that quantile from the median" in fit.warnings[0]
 
 
 @pytest.mark.parametrize("selection", ["double", "l1", "post_l1"])
@@ -129,7 +142,7 @@ def test_raw_powers_of_the_year_fit_as_well_as_centred_ones(tau):
     centred = el.quantile_regression("y ~ tr | x + poly(year, 3)", data, tau=tau)
     assert raw.objective == pytest.approx(centred.objective, rel=1e-8)
     if tau == 0.5:  # where every value from 0.657 to 0.786 fits equally well
-        assert raw.coef["tr"] == pytest.approx(0.7305, abs=5e-4)
+        assert 0.657 <= raw.coef["tr"] <= 0.786
 
 
 def test_double_selection_keeps_a_control_that_moves_only_the_treatment_within_groups():

@@ -288,5 +288,18 @@ def test_a_rare_treatment_has_a_wider_error_and_a_rarer_one_none(selection):
 
     assert np.isnan(fit(6, 0).se.item())
     assert "merge rare categories" in fit(6, 0).warnings[0]
-    asymptotic = np.sqrt(np.pi / 2 / 12)
-    assert 1.1 < np.median([fit(12, seed).se.item() for seed in range(15)]) / asymptotic < 1.7
+    fits = [fit(12, seed) for seed in range(40)]
+    spread = np.std([each.coef.item() for each in fits])
+    assert 1 < np.mean([each.se.item() for each in fits]) / spread < 1.7
+
+
+@pytest.mark.parametrize("spread", [1 / 4, 4])
+@pytest.mark.parametrize("controls", ["x", "x + fe(g)"])
+def test_a_rare_treatments_error_follows_its_own_spread(spread, controls):
+    def error(scale, seed):
+        d, (x, e) = 1.0 * (np.arange(900) < 25), np.random.default_rng(seed).normal(size=(2, 900))
+        data = {"d": d, "x": x, "g": np.arange(900) % 30, "y": x + np.where(d, scale, 1) * e}
+        return el.quantile_regression(f"y ~ d | {controls}", data).se.item()
+
+    ratio = np.mean([error(spread, seed) / error(1, seed) for seed in range(4)])
+    assert ratio == pytest.approx(spread, rel=0.5)
