@@ -134,6 +134,14 @@ def doses(generator, n=1000, uneven=False):
     )
 
 
+def broken_doses(generator, response, n=1000):
+    """A response that no smooth curve follows."""
+    x, u, v = generator.normal(size=(3, n))
+    d, grid = 0.7 * x + v, np.linspace(-1.5, 1.5, 7)
+    data = pd.DataFrame({"x": x, "d": d, "y": response(d) + d * x / 2 + x + u})
+    return judged("dose", fit("y ~ d | x", data, estimand="dose", doses=grid), response(grid))
+
+
 def exponential_mean(data, learn):
     """The log of the ratio of means in a multiplicative model, as a user would write it."""
     y, d = data.y, data.d[:, 0]
@@ -151,6 +159,8 @@ def own_moment(generator):
 
 
 STUDIES = {
+    "Doses, with a kink at one": partial(broken_doses, response=lambda d: 3 * np.abs(d - 0.5)),
+    "Doses, with a jump between two": partial(broken_doses, response=lambda d: 1.0 * (d > 0.25)),
     "Quantile effects, smooth outcome": quantiles,
     "Quantile effects, clusters and weights": partial(
         quantiles, options={"cluster": "g", "weights": "w"}, size=20

@@ -6,14 +6,19 @@ the dose that X leads one to expect, and with the spread around it. Those two ar
 propensity score (Imai and van Dyk 2004): where they describe how doses are assigned, effects may
 differ with X in any other way too.
 
+A spline would round off a kink or a jump, so the curve also gets a finer broken line that is the
+same for all X.
+
 Averaging over the rows gives the estimate. The regression's weights on the outcomes are the Riesz
 representer, so no density is estimated and none is divided by.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from scipy.special import chdtrc
 
 from ..errors import DataError, FormulaError
 from ..inference.final_stage import Score
@@ -21,13 +26,17 @@ from ..learning.cross_fitting import Nuisance
 from ..model_frame.design import Design
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, means, side_by_side, sums, variances
+from ..numerics.rows import Array, means, side_by_side, sums, variances, weighted
 from .estimand import Learn, Observed
 from .quantile_effects import rows_in_memory
 
 FEWEST_VALUES = 5
 FEWEST_ROWS = 60  # the last regression has about 20 columns in a sample this small
 OUTER_KNOT = 0.01  # the curve is straight beyond this quantile, at each end
+ROWS_PER_KNOT = 20
+MOST_KNOTS = 64
+MARGIN = 3  # times as many knots as the residuals are seen to need
+SIGNIFICANCE = 0.05  # of the test that the curve is too smooth
 NARROWEST = 1 / 3  # of the mean spread; one over a smaller spread would single out a few rows
 
 
@@ -40,11 +49,7 @@ class Spline:
     @classmethod
     def of(cls, d: Array) -> "Spline":
         """The knots grow as n^(1/5). To keep bias low, there are more than would predict best."""
-        count = max(round(1.5 * len(d) ** 0.2), 4)
-        values, ties = np.unique(d, return_counts=True)
-        mass = np.minimum(ties, len(d) / count)  # a heap, as at zero, takes a single knot
-        levels = np.linspace(OUTER_KNOT, 1 - OUTER_KNOT, count)
-        return cls(np.unique(values[np.searchsorted(np.cumsum(mass) / mass.sum(), levels)]))
+        return cls(_knots(d, max(round(1.5 * len(d) ** 0.2), 4)))
 
     def __call__(self, d: Array) -> Array:
         inside = np.clip(d, self.knots[0], self.knots[-1])
@@ -60,17 +65,85 @@ class Spline:
         return CubicSpline(self.knots, heights, bc_type="natural")(d, derivative)
 
 
+def _knots(d: Array, count: int) -> Array:
+    values, ties = np.unique(d, return_counts=True)
+    mass = np.minimum(ties, len(d) / count)  # a heap, as at zero, takes a single knot
+    levels = np.linspace(OUTER_KNOT, 1 - OUTER_KNOT, count)
+    return np.unique(values[np.searchsorted(np.cumsum(mass) / mass.sum(), levels)])
+
+
+@dataclass(frozen=True, eq=False)
+class Detail:
+    """What a broken line through many knots adds to a spline: room for a kink or a jump.
+
+    These columns wiggle too fast for the controls to predict, so they need no learner.
+    """
+
+    spline: Spline
+    knots: Array
+    on_spline: Array  # each tent's regression on a constant and the spline
+    kept: Array
+
+    @classmethod
+    def of(cls, spline: Spline, d: Array, count: int, weights: Array | None) -> "Detail":
+        knots = _knots(d, count)
+        smooth, tents = side_by_side(np.ones(len(d)), spline(d)), _tents(d, knots)
+        kept = LeastSquares(Matrix(side_by_side(smooth, tents)), tents[:, :0], weights).kept
+        kept = kept[kept >= smooth.shape[1]] - smooth.shape[1]
+        return cls(spline, knots, LeastSquares(Matrix(smooth), tents, weights).coef, kept)
+
+    def __call__(self, d: Array) -> Array:
+        smooth = side_by_side(np.ones(len(d)), self.spline(d))
+        return (_tents(d, self.knots) - smooth @ self.on_spline)[:, self.kept]
+
+
+def _tents(d: Array, knots: Array) -> Array:
+    return side_by_side(*(np.interp(d, knots, heights) for heights in np.eye(len(knots))))
+
+
 @dataclass(frozen=True, eq=False)
 class Response:
-    """The last regression. Its column j is spline column `spline[j]` times `modifiers[:, j]`."""
+    """The last regression. Column j is the curve's column `spline[j]` times `modifiers[:, j]`."""
 
     basis: Spline
     spline: Array
     modifiers: Array
     fit: LeastSquares
     coef: Array
-    residual: Array
     weights: Array | None
+    detail: Detail | None = None
+
+    @cached_property
+    def residual(self) -> Array:
+        """As if each row were held out."""
+        return self.fit.residuals[:, 0] / np.maximum(1 - self.fit.leverage(), 0.05)
+
+    def curve(self, d: Array) -> Array:
+        """The columns that the curve is made of, at these doses."""
+        return side_by_side(self.basis(d), self.detail(d)) if self.detail else self.basis(d)
+
+    def with_detail(self, d: Array, count: int) -> "Response":
+        detail = Detail.of(self.basis, d, count, self.weights)
+        more = detail(d)
+        matrix = Matrix(side_by_side(self.fit.matrix.to_array(), more))
+        fit = LeastSquares(matrix, self.fit.residuals, self.weights)
+        coef = np.r_[self.coef, np.zeros(more.shape[1])]
+        return replace(
+            self,
+            spline=np.r_[self.spline, self.spline.max() + 1 + np.arange(more.shape[1])],
+            modifiers=side_by_side(self.modifiers, np.ones_like(more)),
+            fit=fit,
+            coef=coef + fit.coef[-len(coef) :, 0],
+            detail=detail,
+        )
+
+    def misfits(self, d: Array, count: int) -> bool:
+        """Whether this curve, of `count` knots, leaves a pattern over finer bins of doses."""
+        errors = weighted(self.fit.residuals[:, 0], self.weights)
+        codes = np.searchsorted(_knots(d, MARGIN * count + 1)[1:-1], d)
+        totals, squares = np.bincount(codes, errors), np.bincount(codes, errors**2)
+        statistic = np.sum(totals[squares > 0] ** 2 / squares[squares > 0])
+        return bool(chdtrc(max(len(totals) - count, 1), statistic) < SIGNIFICANCE)
 
     def signal(self, change: Array) -> Array:
         """For the mean effect of this change in each row's spline columns."""
@@ -115,8 +188,22 @@ def response(data: Observed, learn: Learn) -> Response:
     columns = side_by_side(controls, left[:, spline] * modifiers)
     fit = LeastSquares(Matrix(columns), side_by_side(rest - baseline), weights)
     coef = fit.coef[-len(spline) :, 0] + np.r_[pilot, np.zeros(len(spline) - k)]
-    held_out = fit.residuals[:, 0] / np.maximum(1 - fit.leverage(), 0.05)
-    return Response(basis, spline, modifiers, fit, coef, held_out, weights)
+    return Response(basis, spline, modifiers, fit, coef, weights)
+
+
+def sharpened(smooth: Response, d: Array) -> Response:
+    """Double the knots until the residuals show no pattern, and then add a margin.
+
+    No test can see a bias that is only as large as the noise. The margin makes it smaller.
+    """
+    count, finest = len(smooth.basis.knots), min(len(d) // ROWS_PER_KNOT, MOST_KNOTS)
+    if finest <= count:
+        return smooth
+    tested = smooth
+    while MARGIN * count < finest and tested.misfits(d, count):
+        count *= 2
+        tested = smooth.with_detail(d, count)
+    return smooth.with_detail(d, min(MARGIN * count, finest))
 
 
 def _of_treatment(name: str, target: Array) -> Nuisance:
@@ -138,11 +225,11 @@ def dose_response(data: Observed, learn: Learn, doses: Sequence[float] | None) -
     """E[Y(d)] at each dose d: the outcome, plus the effect of moving from its own dose to that."""
     d, name = data.d[:, 0], data.d_names[0]
     grid = chosen_doses(d, name, doses)
-    fitted = response(data, learn)
-    own = fitted.basis(d)
+    fitted = sharpened(response(data, learn), d)
+    own = fitted.curve(d)
     return {
         f"{name}[{dose:.12g}]": Score(data.y + fitted.signal(there - own))
-        for dose, there in zip(grid, fitted.basis(grid), strict=True)
+        for dose, there in zip(grid, fitted.curve(grid), strict=True)
     }
 
 

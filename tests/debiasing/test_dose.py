@@ -81,3 +81,14 @@ def test_the_default_learner_and_a_heap_at_zero():
 def test_refusals(formula, options, message):
     with pytest.raises((el.DataError, el.FormulaError), match=message):
         dml(formula, sample(200), estimand="dose", **options)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_the_curve_follows_a_jump(weights):
+    random = np.random.default_rng(0)
+    x, u, v = random.normal(size=(3, 3000))
+    d, doses = 0.7 * x + v, np.array([-1, 0, 0.5, 1])
+    data = {"x": x, "d": d, "y": 3 * (d > 0.25) + x + u, "w": random.uniform(1, 2, 3000)}
+    fit = el.dml("y ~ d | x", data, estimand="dose", doses=doses, learner="linear", weights=weights)
+    assert (np.abs(fit.coef - 3 * (doses > 0.25)) < 3 * fit.se).all()
+    assert fit.se.max() < 0.25
