@@ -4,6 +4,8 @@ import numpy as np
 
 from .rows import Array
 
+FEW_CUTS = 48  # up to here, comparing with every cut is quicker than searching them
+
 
 def cut_points(values: Array, bins: int) -> Array:
     """Every value but the largest if there are few, and otherwise evenly spaced quantiles."""
@@ -38,5 +40,10 @@ def binned(values: Array, cuts: list[Array]) -> Array:
     """For each value, how many of its column's cuts lie below it."""
     bins = np.zeros(values.shape[::-1], np.min_scalar_type(max(map(len, cuts), default=0)))
     for count, column, own in zip(bins, values.T, cuts, strict=True):
-        count[:] = np.searchsorted(own, column)
+        if len(own) > FEW_CUTS:
+            count[:] = np.searchsorted(own, column)
+            continue
+        contiguous, count[:] = np.ascontiguousarray(column), len(own)
+        for cut in own:
+            count -= contiguous <= cut
     return bins.T
