@@ -176,6 +176,39 @@ def default(formula, load, target):
     )
 
 
+def curved(n, p=10):
+    """A confounder with a wave, a product and a step, for which boosting earns its place."""
+    data = dense(n, p)
+    bend = np.sin(2 * data.x0) + data.x1 * data.x2 / 2 + (data.x3 > 0.5) * data.x4
+    return data.assign(d=data.d + bend, y=data.y + 2 * bend)
+
+
+def category(controls, n=20_000, levels=2000):
+    """Beside the same groups as plain fixed effects, which should take at least half as long."""
+    data = dense(n, 5)
+    data["g"] = np.random.default_rng(1).integers(0, levels, n)
+    data["g"] = data.g.astype("category")
+
+    def fit(groups):
+        return el.dml(f"y ~ d | {terms(5)} + {groups}", data).coef.iloc[0]
+
+    return Race(partial(fit, controls), {"our fe()": partial(fit, "fe(g)")}, 0.5, rtol=0.01)
+
+
+def treatments(learner, n=5000):
+    """Beside three of the thirty, which should take at least a tenth as long."""
+    data, generator = dense(n, 10), np.random.default_rng(1)
+    for j in range(30):
+        data[f"t{j}"] = data[f"x{j % 10}"] / 2 + generator.normal(size=n)
+    data["y"] += data.t0
+
+    def fit(count):
+        formula = f"y ~ {' + '.join(f't{j}' for j in range(count))} | {terms(10)}"
+        return el.dml(formula, data, learner=learner).coef.iloc[0]
+
+    return Race(partial(fit, 30), {"our 3 treatments": partial(fit, 3)}, 0.1, rtol=0.02)
+
+
 AJR = "GDP ~ Exprop | Latitude + Africa + Asia + Namer + Samer | logMort"
 RACES = {
     "Default DML, ajr": partial(default, AJR, partial(el.load_data, "ajr"), 2),
@@ -183,6 +216,13 @@ RACES = {
     "Default DML, a million rows": partial(
         default, f"y ~ d | {terms(10)}", partial(dense, 10**6, 10), 2
     ),
+    "Default DML, a million rows, curved": partial(
+        default, f"y ~ d | {terms(10)}", partial(curved, 10**6), 2
+    ),
+    "Default DML, a 2,000-level category, 20,000 rows": partial(category, "g"),
+    "Default DML, a 500-level category times a number": partial(category, "g * x0", levels=500),
+    "Default DML, 30 treatments, 5,000 rows": partial(treatments, "auto"),
+    "DML Lasso, 30 treatments, 5,000 rows": partial(treatments, "lasso"),
     "DML, cross-validated Lasso, 50,000 x 200": partial(slope, 50_000, 200, "lasso", lasso(), 25),
     "DML, cross-validated Lasso, 300 x 900": partial(slope, 300, 900, "lasso", lasso(2**-7)),
     "DML, linear, 2,000 x 12": partial(slope, 2000, 12, "linear", LinearRegression()),
