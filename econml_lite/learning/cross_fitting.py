@@ -162,19 +162,21 @@ class CrossFitter:
                 member.by_fold[fold] = predictions
                 member.tunings.append(tuning)
 
-        trials = [each for each in waiting if self._on_trial(each[0])]
+        # One fold's predictions cannot have fixed effects removed, so there the trial is a split.
+        trials = [each for each in waiting if self._on_trial(each[0]) and not self.features.effects]
         run([(member, first) for _, _, member in trials])
         for nuisance, own, member in trials:
-            assert self.settled is not None
-            verdict = self._adds_to(own, member.by_fold[first], nuisance, first)
-            self.settled.boosted[nuisance.name] = verdict
+            self._judge(nuisance, own, member.by_fold[first], self._held_out[first])
         for nuisance, _, member in waiting:
             if self._failed_trial(nuisance):
                 self.workers.task.advance(step * len(member.jobs))
         waiting = [each for each in waiting if not self._failed_trial(each[0])]
         run([(member, fold) for _, _, member in waiting for fold in member.jobs])
-        for nuisance, _, member in waiting:
-            member.predictions = self._gather(nuisance, member.by_fold)
+        for nuisance, own, member in waiting:
+            predictions = self._gather(nuisance, member.by_fold)
+            if self._on_trial(nuisance):
+                self._judge(nuisance, own, predictions, slice(None))
+            member.predictions = predictions
 
     def _is_automatic(self, nuisance: Nuisance) -> bool:
         return self.settled is not None and is_automatic(self.learners[nuisance.role])
@@ -184,20 +186,22 @@ class CrossFitter:
         return self._is_automatic(nuisance) and learner is PRESETS["gaussian_process"]
 
     def _on_trial(self, nuisance: Nuisance) -> bool:
-        # One fold's predictions cannot have fixed effects removed, so there boosting always runs.
         undecided = self.settled is not None and nuisance.name not in self.settled.boosted
-        return undecided and self._is_automatic(nuisance) and not self.features.effects
+        return undecided and self._is_automatic(nuisance)
 
     def _failed_trial(self, nuisance: Nuisance) -> bool:
         return self.settled is not None and self.settled.boosted.get(nuisance.name) is False
 
-    def _adds_to(
-        self, others: Sequence[_Member], newcomer: Array, nuisance: Nuisance, fold: int
-    ) -> bool:
+    def _judge(
+        self, nuisance: Nuisance, others: Sequence[_Member], newcomer: Array, rows: Array | slice
+    ) -> None:
+        """Settle whether boosting, which gave `newcomer` for these rows, adds to the others."""
+        assert self.settled is not None
         stacked = self._combine(nuisance, others).predictions
-        rows, mass = self._held_out[fold], nuisance_weights(nuisance, self.weights)
-        weights = None if mass is None else mass[rows]
-        return adds_to(stacked[rows], newcomer, nuisance.target[rows], weights)
+        mass = nuisance_weights(nuisance, self.weights)
+        self.settled.boosted[nuisance.name] = adds_to(
+            stacked[rows], newcomer, nuisance.target[rows], None if mass is None else mass[rows]
+        )
 
     def _by_process(self, nuisance: Nuisance) -> Array:
         target, among = nuisance.target, nuisance.among

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, Groups, side_by_side, take_rows, weighted
+from ..numerics.rows import Array, Groups, side_by_side, weighted
 from ..numerics.threads import one_thread
 from .features import Features, PlainColumns
 from .folds import Split
@@ -193,12 +193,13 @@ class Process:
 
     def coef_by_fold(self, split: Split, targets: Array) -> Array:
         """Folds x columns x targets. Each fold's model lacks that fold's rows."""
-        cross, found = self.matrix.crossprod(weighted(targets, self.precision)), []
+        by_cell = self.matrix.moments_by(split.cell, split.n_cells, targets, self.precision)
+        totals, found = [each.sum(axis=0) for each in by_cell], []
         for training in split.training:
-            unseen = np.flatnonzero(~training[split.cell])
-            precision = None if self.precision is None else self.precision[unseen]
-            gram, own = self._rows(unseen).moments(take_rows(targets, unseen), precision)
-            found.append(cho_solve(self.factor(self.gram - gram), cross - own, check_finite=False))
+            gram, cross = (
+                t - each[~training].sum(0) for t, each in zip(totals, by_cell, strict=True)
+            )
+            found.append(cho_solve(self.factor(gram), cross, check_finite=False))
         return np.array(found)
 
     def held_out(self, split: Split, targets: Array) -> Array:
@@ -207,11 +208,6 @@ class Process:
         coef = self.coef_by_fold(split, targets - centre)
         columns = (self.matrix.matvec_by(split.row_fold, each) for each in coef.T)
         return centre + side_by_side(*columns)
-
-    def _rows(self, rows: Array) -> Matrix:
-        if self.matrix.index is not None:
-            return self.matrix.take(rows)
-        return Matrix(self.matrix.to_array()[rows])  # these are stored row by row
 
 
 @dataclass(frozen=True, eq=False)

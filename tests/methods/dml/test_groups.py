@@ -148,6 +148,15 @@ def test_the_plugin_lasso_keeps_every_level_of_a_confounding_category():
     assert fit.coef["d"] == pytest.approx(kept.coef["d"])
 
 
+@pytest.mark.parametrize("is_boosted", [False, True])
+def test_with_fixed_effects_the_first_split_decides_on_boosting(is_boosted, monkeypatch):
+    monkeypatch.setattr("econml_lite.learning.cross_fitting.adds_to", lambda *_: is_boosted)
+    data = grouped(60, 6).assign(y=lambda f: f.d + f.rest)
+    fit = el.dml("y ~ d | x + g", data, repeats=2, folds=2, n_jobs=1)
+    boosted = [["boosting" in each.weights for each in repeat.learned] for repeat in fit._repeats]
+    assert boosted == [[True, True], [is_boosted, is_boosted]]
+
+
 def test_classifiers_and_known_propensities_take_groups():
     data = grouped().assign(y=lambda f: f.t + f.rest, p=lambda f: expit(f.a))
     learner = {"outcome": "lasso", "treatment": LogisticRegression()}
