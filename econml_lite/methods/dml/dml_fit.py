@@ -13,7 +13,7 @@ from ...debiasing.estimand import count_clipped
 from ...debiasing.plan import Plan
 from ...debiasing.repeats import Repeat
 from ...debiasing.scores import ATE, ATT, LATE
-from ...errors import plural
+from ...errors import listing, plural
 from ...inference.final_stage import Score
 from ...inference.results import from_design, residual_pair
 from ...inference.uncertainty import Uncertainty
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 POOR_OVERLAP = 0.1  # the share of clipped rows at which the summary opens with a warning
+WILD = -1  # the out-of-fold R² at which it does: twice the squared error of the mean
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -145,7 +146,7 @@ def describe_fit(
         instrument_strength=first_stage,
         partialled_out=residual_pair(design, score) if plan.estimand.partially_linear else None,
         details={title: frame for title, frame in details.items() if frame.size},
-        warnings=_overlap_warning(plan, repeats),
+        warnings=_overlap_warning(plan, repeats) + _extrapolation_warning(quality),
         splits=splits,
         nuisances=quality,
         stacking_weights=shares,
@@ -241,6 +242,17 @@ def _overlap_warning(plan: Plan, repeats: Sequence[Repeat]) -> list[str]:
     return [
         f"Overlap is poor: {share:.0%} of the propensities that matter were clipped, so the "
         "estimate leans on extrapolation. See fit.plot('overlap'), or use estimand='overlap'."
+    ]
+
+
+def _extrapolation_warning(quality: pd.DataFrame) -> list[str]:
+    """A held-out row or cluster that lies far from the others can get a wild prediction."""
+    wild = quality.index[quality["R²"] < WILD].tolist()
+    if not wild:
+        return []
+    return [
+        f"The learner predicts {listing(wild)} far worse than a mean would, so a few extrapolated "
+        "rows may decide the estimate. Use the default learner, or take logs of skewed controls."
     ]
 
 

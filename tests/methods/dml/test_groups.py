@@ -157,6 +157,14 @@ def test_with_fixed_effects_the_first_split_decides_on_boosting(is_boosted, monk
     assert boosted == [[True, True], [is_boosted, is_boosted]]
 
 
+def test_a_cluster_to_which_a_line_extrapolates_wildly_is_reported():
+    data = grouped(30, 10).assign(y=lambda f: f.d + f.rest, d=lambda f: f.d + f.x)
+    options = {"learner": "linear", "cluster": "g", "repeats": 1}
+    assert not el.dml("y ~ d | x", data, **options).warnings
+    data["x"] = data.x.mask(data.id == 0, 50 * data.x)
+    assert "d far worse than a mean" in el.dml("y ~ d | x", data, **options).warnings[0]
+
+
 def test_classifiers_and_known_propensities_take_groups():
     data = grouped().assign(y=lambda f: f.t + f.rest, p=lambda f: expit(f.a))
     learner = {"outcome": "lasso", "treatment": LogisticRegression()}
