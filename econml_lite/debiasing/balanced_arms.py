@@ -60,18 +60,17 @@ class ArmProcess:
             shared, own, index = shared[index], [each[index] for each in own], None
         if always.size:
             shared = np.hstack([always, shared])
-        # The columns are each arm's intercept, the shared features, and each arm's own.
-        ends = np.cumsum([self.n_arms, shared.shape[1], *(each.shape[1] for each in own)])
-        self.places = [
-            np.r_[a, ends[0] : ends[1], ends[a + 1] : ends[a + 2]] for a in range(self.n_arms)
-        ]
-        self.in_arm = [Matrix(np.column_stack([np.ones(len(o)), shared, o]), index) for o in own]
+        # Each row's features are an intercept, the shared ones, and those of every arm in turn.
+        self.features = Matrix(np.column_stack([np.ones(len(shared)), shared, *own]), index)
+        ends = np.cumsum([1, shared.shape[1], *(each.shape[1] for each in own)])
+        self.own = [slice(*ends[a + 1 : a + 3]) for a in range(self.n_arms)]
+        self.columns = [np.r_[: ends[1], each] for each in self.own]  # those that apply in an arm
+        # The process has an intercept for each arm, so there they stand further on.
+        self.places = [np.r_[a, own[1:] + self.n_arms - 1] for a, own in enumerate(self.columns)]
         precision = row_precision(self.weights)
-        if (
-            not effects
-        ):  # groups are removed by least squares, which takes the arms as equally noisy
+        if not effects:  # least squares removes groups, and takes the arms as equally noisy
             precision = weighted(1 / self.prior.arm_noise[self.arm], precision)
-        self.process = Process(self._observed(ends[-1]), self.n_arms + always.shape[1], precision)
+        self.process = Process(self._observed(), self.n_arms + always.shape[1], precision)
         self.factor = self.process.factor(self.process.gram, ARM_CAUTION)
 
     def _within(self, values: Array) -> Array:
@@ -79,25 +78,26 @@ class ArmProcess:
             return values
         return absorb([side_by_side(values)], self.effects, self.weights).left.reshape(values.shape)
 
-    def _observed(self, width: int) -> Matrix:
+    def _observed(self) -> Matrix:
         """Each row's features in the arm that it is in."""
-        index, stored, arm, cells = self.in_arm[0].index, np.arange(len(self.arm)), self.arm, None
-        if index is not None:
+        stored, arm, cells = self.features.rows[:], self.arm, None
+        if (index := self.features.index) is not None:
             cells = Groups.of(index.astype(np.intp) * self.n_arms + self.arm)
-            stored, arm = index[cells.examples()], self.arm[cells.examples()]
-        rows = np.zeros((len(arm), width))
-        for a, (matrix, places) in enumerate(zip(self.in_arm, self.places, strict=True)):
-            rows[np.ix_(arm == a, places)] = matrix.rows[:][stored[arm == a]]
+            stored, arm = stored[index[cells.examples()]], self.arm[cells.examples()]
+        rows = np.hstack([arm[:, None] == np.arange(self.n_arms), stored[:, 1:]])
+        for a, own in enumerate(self.own):
+            rows[:, self.n_arms - 1 :][arm != a, own] = 0
         return Matrix(self._within(rows), cells.codes if cells else None)
 
     def learner(self, learn: Recorder) -> "_WithProcess":
         """A `learn` that adds this process to the stack of each arm's outcome, in their order."""
         split = learn.fitter.split
         coef = self.process.coef_by_fold(split, side_by_side(self._within(self.y)))[:, :, 0].T
-        predictions = [
-            matrix.matvec_by(split.row_fold, coef[places])
-            for matrix, places in zip(self.in_arm, self.places, strict=True)
-        ]
+        predictions = []
+        for columns, places in zip(self.columns, self.places, strict=True):
+            in_arm = np.zeros((self.features.n_columns, split.n_folds))
+            in_arm[columns] = coef[places]
+            predictions.append(self.features.matvec_by(split.row_fold, in_arm))
         return _WithProcess(learn, predictions, self.assignment)
 
     def contrast(self, signs: Array, target: Array, chances: Sequence[Array]) -> Contrast:
@@ -107,9 +107,9 @@ class ArmProcess:
         """
         process, mass = self.process, weighted(target[:, 1], self.weights)
         precision = np.ones(len(mass)) if process.precision is None else process.precision
-        wanted = np.zeros(process.matrix.n_columns)
-        for sign, matrix, places in zip(signs, self.in_arm, self.places, strict=True):
-            wanted[places] += sign * matrix.crossprod(mass)
+        wanted, in_target = np.zeros(process.matrix.n_columns), self.features.crossprod(mass)
+        for sign, applying, places in zip(signs, self.columns, self.places, strict=True):
+            wanted[places] += sign * in_target[applying]
         shares = precision * process.matrix.matvec(cho_solve(self.factor, wanted))
 
         # Now also balance the propensity, which the arms share, and its inverse in each arm.

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..errors import DataError, listing
-from ..learning.folds import Split
+from ..learning.folds import WHOLE_GROUPS, Split
 from ..model_frame.coding import Column
-from ..model_frame.group_controls import MANY_LEVELS, ROWS_TO_SPARE
+from ..model_frame.group_controls import MANY_LEVELS, ROWS_PER_CELL, ROWS_TO_SPARE
 from ..model_frame.part import Part
-from ..numerics.absorb import MAX_STEPS, TOLERANCE
+from ..numerics.absorb import by_within
 from ..numerics.least_squares import negligible
 from ..numerics.rows import Array, Groups, centred_squares, sums_of_squares
 
@@ -38,23 +38,12 @@ class GroupSlopes:
         self, values: Array, effects: Sequence[Groups], weights: Array | None
     ) -> tuple[Array, Array]:
         """What the effects and the slopes leave of each column, and what they explain."""
-        import within
-
-        terms = [within.Effect(groups.codes.astype(np.uint32), True) for groups in effects]
+        terms: list[tuple[Groups, bool, Sequence[Array]]] = [(each, True, ()) for each in effects]
         for groups, columns in self.terms:
             # An intercept that the effects imply changes nothing, but it centres the columns.
-            implied = any(effect.nested_in(groups) for effect in effects)
-            terms.append(within.Effect(groups.codes.astype(np.uint32), implied, list(columns)))
+            terms.append((groups, any(effect.nested_in(groups) for effect in effects), columns))
         squares, centre, mass = centred_squares(values, weights)
-        solution = within.solve_batch(
-            terms,
-            np.asfortranarray(values - centre),
-            weights=None if weights is None else weights / weights.mean(),
-            options=within.LsmrOptions(tol=TOLERANCE / 10, maxiter=MAX_STEPS),
-        )
-        if not all(solution.converged):
-            raise DataError("The groups' slopes did not converge. Interact fewer variables.")
-        left = solution.demeaned
+        left = by_within(values - centre, terms, weights).demeaned
         floor = negligible(np.sqrt(squares), np.abs(centre) * np.sqrt(mass))
         # An absorbed column must not live on as rounding error.
         return left * (np.sqrt(sums_of_squares(left, weights)) > 10 * floor), values - left
@@ -72,12 +61,14 @@ def separate_slopes(x: Part, split: Split) -> tuple[Part, GroupSlopes | None]:
         if count >= split.n_folds
         and x.variables.per_row(key).groups().hold_constant(split.row_fold)
     }
-    left, dummies = _taken_apart(x, hidden | {key for key in levels if levels[key] >= MANY_LEVELS})
-    if ROWS_TO_SPARE * _count(dummies) > len(split.cell):  # then learners choose, where they can
-        left, dummies = _taken_apart(x, hidden)
+    # Without rows to spare, the learners choose among the slopes that they are able to see.
+    for fewest, rows in (MANY_LEVELS, ROWS_TO_SPARE), (WHOLE_GROUPS, ROWS_PER_CELL), (np.inf, 0):
+        left, dummies = _taken_apart(x, hidden | {key for key in levels if levels[key] >= fewest})
+        if rows * _count(dummies) <= len(split.cell):
+            break
     if not dummies:
         return x, None
-    if 2 * _count(dummies) > len(split.cell):
+    if ROWS_PER_CELL * _count(dummies) > len(split.cell):
         raise DataError(
             f"The controls give {listing(sorted(hidden))} {_count(dummies):,} slopes of its own, "
             f"which is too many for {len(split.cell):,} rows. Interact it with fewer variables."

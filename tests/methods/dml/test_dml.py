@@ -153,7 +153,12 @@ def test_a_pipeline_may_pick_columns_by_name():
 
 @pytest.mark.parametrize(
     "learner",
-    [RandomForestRegressor(10), LassoCV(cv=KFold(3, shuffle=True), alphas=np.geomspace(1, 1e-3, 10)), "stack", "forest"],
+    [
+        RandomForestRegressor(10),
+        LassoCV(cv=KFold(3, shuffle=True), alphas=np.geomspace(1, 1e-3, 10)),
+        "stack",
+        "forest",
+    ],
 )
 def test_one_seed_fixes_everything_whatever_the_workers(learner):
     before = repr(learner)
