@@ -26,7 +26,16 @@ from ..learning.cross_fitting import Nuisance
 from ..model_frame.design import Design
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, means, side_by_side, sums, variances, weighted
+from ..numerics.rows import (
+    Array,
+    crossprod,
+    means,
+    side_by_side,
+    sums,
+    sums_of_squares,
+    variances,
+    weighted,
+)
 from .estimand import Learn, Observed
 from .quantile_effects import rows_in_memory
 
@@ -35,7 +44,8 @@ FEWEST_ROWS = 60  # the last regression has about 20 columns in a sample this sm
 OUTER_KNOT = 0.01  # the curve is straight beyond this quantile, at each end
 ROWS_PER_KNOT = 20
 MOST_KNOTS = 64
-MARGIN = 3  # times as many knots as the residuals are seen to need
+LEAST_NEW = 0.01  # the share of a finer column that the spline must leave unexplained
+MARGIN = 4  # times as many knots as the residuals are seen to need
 SIGNIFICANCE = 0.05  # of the test that the curve is too smooth
 NARROWEST = 1 / 3  # of the mean spread; one over a smaller spread would single out a few rows
 
@@ -82,23 +92,30 @@ class Detail:
     spline: Spline
     knots: Array
     on_spline: Array  # each tent's regression on a constant and the spline
-    kept: Array
+    mix: Array  # the combinations of tents that are in use
 
     @classmethod
     def of(cls, spline: Spline, d: Array, count: int, weights: Array | None) -> "Detail":
         knots = _knots(d, count)
         smooth, tents = side_by_side(np.ones(len(d)), spline(d)), _tents(d, knots)
-        kept = LeastSquares(Matrix(side_by_side(smooth, tents)), tents[:, :0], weights).kept
-        kept = kept[kept >= smooth.shape[1]] - smooth.shape[1]
-        return cls(spline, knots, LeastSquares(Matrix(smooth), tents, weights).coef, kept)
+        fit, size = LeastSquares(Matrix(smooth), tents, weights), sums_of_squares(tents, weights)
+        left = crossprod(fit.residuals, fit.residuals, weights) / np.sqrt(np.outer(size, size))
+        # Some combinations only retrace the spline, and would be nothing but noise beside it.
+        new_share, mix = np.linalg.eigh(left)
+        return cls(spline, knots, fit.coef, mix[:, new_share > LEAST_NEW] / np.sqrt(size)[:, None])
 
     def __call__(self, d: Array) -> Array:
         smooth = side_by_side(np.ones(len(d)), self.spline(d))
-        return (_tents(d, self.knots) - smooth @ self.on_spline)[:, self.kept]
+        return (_tents(d, self.knots) - smooth @ self.on_spline) @ self.mix
 
 
 def _tents(d: Array, knots: Array) -> Array:
-    return side_by_side(*(np.interp(d, knots, heights) for heights in np.eye(len(knots))))
+    """A column for each knot, which is one there and falls to zero at its neighbours."""
+    place, rows = np.interp(d, knots, np.arange(len(knots))), np.arange(len(d))
+    below = np.minimum(place.astype(int), len(knots) - 2)
+    tents = np.zeros((len(d), len(knots)), order="F")
+    tents[rows, below], tents[rows, below + 1] = below + 1 - place, place - below
+    return tents
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,10 +216,11 @@ def sharpened(smooth: Response, d: Array) -> Response:
     count, finest = len(smooth.basis.knots), min(len(d) // ROWS_PER_KNOT, MOST_KNOTS)
     if finest <= count:
         return smooth
-    tested = smooth
-    while MARGIN * count < finest and tested.misfits(d, count):
+    while MARGIN * count < finest:
+        tested = smooth.with_detail(d, count) if count > len(smooth.basis.knots) else smooth
+        if not tested.misfits(d, count):
+            break
         count *= 2
-        tested = smooth.with_detail(d, count)
     return smooth.with_detail(d, min(MARGIN * count, finest))
 
 

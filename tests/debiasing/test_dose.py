@@ -92,3 +92,15 @@ def test_the_curve_follows_a_jump(weights):
     fit = el.dml("y ~ d | x", data, estimand="dose", doses=doses, learner="linear", weights=weights)
     assert (np.abs(fit.coef - 3 * (doses > 0.25)) < 3 * fit.se).all()
     assert fit.se.max() < 0.25
+
+
+@pytest.mark.parametrize("values", [5, 12, 50])
+def test_a_dose_in_whole_numbers_gets_each_values_own_mean(values):
+    random = np.random.default_rng(0)
+    d, x = random.integers(values, size=20_000), random.integers(3, size=20_000)
+    y = (d % 4 == 0) + x + random.normal(size=20_000)
+    data, doses = {"y": y, "d": d, "x": x}, np.arange(1, 5)
+    fit = el.dml("y ~ d | x", data, estimand="dose", doses=doses, learner="linear", repeats=1)
+    assert fit.coef.to_numpy() == pytest.approx(
+        [(y - x + 1)[d == j].mean() for j in doses], abs=0.03
+    )
