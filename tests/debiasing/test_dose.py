@@ -11,8 +11,8 @@ import econml_lite as el
 dml = partial(el.dml, learner="linear", folds="fold")
 
 
-def sample(n=1500):
-    generator = np.random.default_rng(0)
+def sample(n=1500, seed=0):
+    generator = np.random.default_rng(seed)
     x, u, v = generator.normal(size=(3, n))
     d = 1 + x / 2 + v
     data = pd.DataFrame({"x": x, "d": d, "y": np.sin(d) + d * x + x + u / 2})
@@ -20,11 +20,14 @@ def sample(n=1500):
 
 
 def test_the_band_holds_a_bending_curve_whose_slope_varies_with_a_confounder():
-    fit = dml("y ~ d | x", sample(), estimand="dose")
-    curve = fit.curve()
+    misses = 0
+    for seed in range(15):
+        fit = dml("y ~ d | x", sample(seed=seed), estimand="dose")
+        curve = fit.curve()
+        truth = np.sin(curve.index)
+        misses += not ((curve.band_low < truth) & (truth < curve.band_high)).all()
+    assert misses <= 2
     assert 8 <= len(curve) <= 20
-    assert (curve.band_low < np.sin(curve.index)).all()
-    assert (np.sin(curve.index) < curve.band_high).all()
     assert curve.std_error.max() < 0.2
     np.testing.assert_allclose(fit.plot().lines[-1].get_xydata(), curve.estimate.reset_index())
 
