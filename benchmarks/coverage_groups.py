@@ -43,7 +43,15 @@ def few_levels(generator, groups, size):
 def other_verbs(generator, groups, size):
     data, formula = draw(generator, groups, size), "y ~ d | x + g"
     median = el.quantile_regression(formula, data, selection="double")
-    return {"median, double": covers(median, 1)}
+    learned = el.dml(formula, data, learner="post_lasso", repeats=1, n_jobs=1)
+    a = generator.normal(size=groups)[data.g.cat.codes]
+    d = a + generator.normal(size=len(a))
+    binary = data.assign(d=d, y=1 * (generator.random(len(a)) < expit(d / 2 + a)))
+    return {
+        "median, double": covers(median, 1),
+        "dml, post_lasso": covers(learned, 1),
+        "logit, double": covers(el.logit(formula, binary, selection="double"), 0.5),
+    }
 
 
 def uneven_levels(generator, n, levels, strength):

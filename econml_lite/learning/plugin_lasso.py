@@ -52,6 +52,13 @@ class PluginPenalty:
             check_share("gamma", self.gamma)
 
     def level_for(self, n: int, p: int) -> float:
+        """The penalty's level, lambda.
+
+        Parameters
+        ----------
+        n, p
+            The numbers of rows and of penalised columns.
+        """
         if self.level is not None:
             return self.level
         c = self.c or (1.1 if self.post else 0.5)

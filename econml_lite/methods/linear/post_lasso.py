@@ -40,9 +40,17 @@ POOLING_IS_SAFE = (
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PostLassoFit(LinearFit):
-    """Fitted values and predictions refit the selected controls around the estimated effects."""
+    """Effects after the Lasso has chosen the controls or the instruments.
 
-    selected: Mapping[str, list[str]]  # the columns that each Lasso chose, by what it predicted
+    Fitted values and predictions refit the selected controls around the estimated effects.
+
+    Attributes
+    ----------
+    selected
+        The columns that each Lasso chose, by what it predicted.
+    """
+
+    selected: Mapping[str, list[str]]
     _refit: Callable[[Design], LeastSquaresFit]  # least squares, under the same variance
     _kept: Mapping[str, Sequence[int]]  # the positions of the controls and instruments in use
 

@@ -45,7 +45,7 @@ def joint_uncertainty(
     # The wild bootstrap flips whole clusters' scores, in the least-squares approximation.
     source = found.source if variance.clusters else None
     found = replace(found, source=source).withholding(*without_errors(estimates))
-    return allowing_for_bias(found, estimates) if density in ("robust", POOLED) else found
+    return allowing_for_bias(found, estimates)
 
 
 def _influence(estimate: QuantileEstimate, variance: Variance) -> Influence:

@@ -27,7 +27,19 @@ WORTH_PROCESSES = 2_000  # tests on 2,000 rows; for less work, starting processe
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class QuantileGraph(Printed):
-    """`tests` has a row for each source, term, target and tau. Its p-values are family-wise."""
+    """Which variables move one another's quantiles.
+
+    Attributes
+    ----------
+    tests
+        A row for each source, term, target and tau. The p-values are family-wise.
+    formula, nodes, taus
+        The formula, its variables, and the quantiles that were tested.
+    level
+        The chance that the graph has no false edge.
+    nobs, notes
+        The number of rows used, and remarks on any that were dropped.
+    """
 
     formula: str
     nodes: Sequence[str]

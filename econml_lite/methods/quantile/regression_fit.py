@@ -24,7 +24,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class OneQuantileFit(Fit):
-    """What conditional and unconditional fits at one quantile share."""
+    """A conditional or unconditional fit at one quantile.
+
+    Attributes
+    ----------
+    tau
+        The share of the outcomes that lie below the quantile.
+    """
 
     tau: float
     _target: Array
@@ -45,15 +51,30 @@ class OneQuantileFit(Fit):
         return pd.Series(np.array(values), self._design.index.copy(), name=name)
 
     def predict(self, new: Any) -> pd.Series:
+        """The fitted quantile of the outcome, where the method gives one.
+
+        Parameters
+        ----------
+        new
+            Rows with the regressors' columns.
+        """
         raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class QuantileRegressionFit(OneQuantileFit):
-    """A fit at one quantile. `objective` is the weighted check loss, plus any penalty."""
+    """A quantile regression at one quantile.
+
+    Attributes
+    ----------
+    objective
+        The weighted check loss, plus any penalty.
+    selected
+        The columns in the model, other than the intercept and the fixed effects.
+    """
 
     objective: float
-    selected: Sequence[str]  # the columns in the model, other than the intercept and the effects
+    selected: Sequence[str]
     _predictor: Callable[[Any], pd.Series]
 
     def predict(self, new: Any) -> pd.Series:
@@ -69,7 +90,13 @@ class QuantileRegressionFit(OneQuantileFit):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class QuantileProcessFit(Fit):
-    """Fits at several quantiles, with one covariance, so that they can be compared and banded."""
+    """Fits at several quantiles, with one covariance, so that they can be compared and banded.
+
+    Attributes
+    ----------
+    by_tau
+        The fit at each quantile, as in `fit.by_tau[0.9]`.
+    """
 
     by_tau: Mapping[float, OneQuantileFit]
     _mean_effect: Estimates | None  # least squares on the same columns

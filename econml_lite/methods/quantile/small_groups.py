@@ -15,7 +15,7 @@ from scipy.special import betainc, logit
 from ...inference.uncertainty import Caution, Uncertainty
 from ...numerics.rows import Array
 from .directions import less_group_means
-from .estimators import QuantileEstimate
+from .estimators import POOLED, QuantileEstimate
 
 LEAST_REACH = 0.25  # with less, a tail's coefficient is little more than the median's
 ENOUGH_BEYOND = 50  # rows of a group; the bias is then under 1% of the distance from the median
@@ -73,7 +73,7 @@ def _bias(estimate: QuantileEstimate) -> Array:
     if problem is None or to_reported is None or problem.groups is None:
         return none
     tau, groups = estimate.tau, problem.groups
-    if tau == 0.5 or not estimate.has_error.any():
+    if tau == 0.5 or estimate.errors != POOLED or not estimate.has_error.any():
         return none
     if np.average(groups.sizes, weights=groups.sizes) * min(tau, 1 - tau) > ENOUGH_BEYOND:
         return none

@@ -35,7 +35,15 @@ METHOD = "Unconditional quantile regression"
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class UnconditionalFit(OneQuantileFit):
-    """The outcome's `quantile`, and its `density` there. `fitted` and `residuals` are the RIF's."""
+    """An unconditional quantile regression. `fitted` and `residuals` are the RIF's.
+
+    Attributes
+    ----------
+    quantile
+        The outcome's quantile in the whole sample.
+    density, bandwidth
+        The outcome's density at that quantile, and the width of the kernel that measured it.
+    """
 
     quantile: float
     density: float
