@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from .encoding import encoding_of
 from .labels import with_labels
 
 
@@ -23,26 +22,12 @@ def read_statistical(content: bytes, suffix: str) -> pd.DataFrame:
         ".sas7bdat": pyreadstat.read_sas7bdat,
         ".xpt": pyreadstat.read_xport,
     }
-    options: dict[str, Any] = {"dates_as_pandas_datetime": True}
-    if suffix == ".dta" and not re.match(b"<stata_dta><header><release>1(1[89]|2)", content):
-        options["encoding"] = _encoding_before_stata_14(content)
-    frame, about = readers[suffix](io.BytesIO(content), **options)
+    frame, about = readers[suffix](io.BytesIO(content), dates_as_pandas_datetime=True)
     formats = about.original_variable_types
     columns = {name: _column(values, formats[name] or "") for name, values in frame.items()}
     return with_labels(
         pd.DataFrame(columns), about.column_names_to_labels, about.variable_value_labels
     )
-
-
-def _encoding_before_stata_14(content: bytes) -> str:
-    """Such a file does not say. Read as Latin-1, its text gives back its bytes."""
-    import pyreadstat
-
-    frame, about = pyreadstat.read_dta(io.BytesIO(content), encoding="latin1", row_limit=10_000)
-    groups = [about.column_labels, *(labels.values() for labels in about.value_labels.values())]
-    groups += [values.unique() for _, values in frame.select_dtypes(exclude="number").items()]
-    text = "\n".join(word for group in groups for word in group if isinstance(word, str))
-    return "cp1252" if text.isascii() else encoding_of(text.encode("latin-1"))
 
 
 def _column(values: pd.Series, display_format: str) -> pd.Series:

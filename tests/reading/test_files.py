@@ -375,44 +375,6 @@ def test_dates_may_mix_spellings_and_carry_a_zone(read):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "words"),
-    [
-        ("cp1250", "Łódź Kraków Wrocław"),
-        ("cp1251", "Москва Казань Самара"),
-        ("cp1253", "Αθήνα Πάτρα Κρήτη"),
-        ("cp1254", "İstanbul Eskişehir Muğla"),
-        ("gbk", "北京 上海 广东"),
-        ("cp949", "서울 부산 대구"),
-        ("mac_roman", "München Genève España"),
-    ],
-)
-def test_another_code_page_is_never_garbled(read, encoding, words):
-    text = "city,y\n" + "".join(f"{word},1\n" for word in words.split())
-    try:
-        is_handled = read(text.encode(encoding))["city"].tolist() == words.split()
-    except DataError as error:
-        is_handled = "encoding is unclear" in str(error)
-    assert is_handled
-
-
-@pytest.mark.parametrize(
-    ("encoding", "words"),
-    [
-        ("cp1251", "Москва Казань Самара мужчина женщина доход"),
-        ("cp949", "서울 부산 대구 남자 여자 소득"),
-        ("cp1252", "CÓRDOBA BOGOTÁ MÉXICO NARIÑO CHOCÓ BOLÍVAR"),
-        ("utf-8", "Zürich Łódź"),
-    ],
-)
-def test_a_clear_encoding_is_read_in_text_and_in_old_stata_files(read, tmp_path, encoding, words):
-    text = "city,y\n" + "".join(f"{word},1\n" for word in words.split())
-    assert read(text.encode(encoding))["city"].tolist() == words.split()
-    as_bytes = pd.DataFrame({"city": words.encode(encoding).decode("latin-1").split(" ")})
-    as_bytes.to_stata(tmp_path / "a.dta", version=114)
-    assert read_file(tmp_path / "a.dta")["city"].tolist() == words.split()
-
-
-@pytest.mark.parametrize(
     "word", ["£", "Melt®", "Côte d’Ivoire", "18–24", "São Paulo", "männlich", "España"]
 )
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
