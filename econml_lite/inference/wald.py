@@ -14,6 +14,8 @@ from .uncertainty import Uncertainty
 
 @dataclass(frozen=True)
 class Test:
+    """A test statistic, its p-value, and the name of its distribution."""
+
     statistic: float
     pvalue: float
     distribution: str

@@ -63,7 +63,7 @@ def absorb(
     squares, *by_group = _centred_sums(columns, centre, codes, counts, weights)
     swept = with_slopes(effects)
     if swept and len(effects) > 1:  # with slopes, only what is left is of use, and not the levels
-        terms = [(each, True, each.slopes if each in swept else ()) for each in effects]
+        terms = [(each, True, getattr(each, "slopes", ())) for each in effects]
         left = by_within(side_by_side(*columns) - centre, terms, weights).demeaned
         levels = [np.full_like(each, np.nan) for each in by_group]
     else:

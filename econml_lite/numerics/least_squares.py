@@ -16,6 +16,7 @@ SHARE_OF_LEVEL = 1e-13
 GRAM_PIVOT = 1e-10  # a Gram matrix cannot tell a smaller squared share from zero
 GRAM_CONDITION = 1e4  # past this, the normal equations keep fewer than eight digits
 SPARSE_CONDITION = 1e5  # a sparse matrix would lose most by QR, and refines its solution instead
+FEW_TARGETS = 10
 SMALL_CELLS = 2000  # here QR's extra digits cost nothing
 
 
@@ -49,9 +50,14 @@ class LeastSquares:
             rounds = 1 if isinstance(matrix, SparseMatrix) else 0
         else:
             self._factor_rows()
-            self.coef, rounds = np.zeros((matrix.n_columns, targets.shape[1])), 3
+            self.coef, rounds = (
+                np.zeros((matrix.n_columns, targets.shape[1])),
+                3 if self.rank else 0,
+            )
         for _ in range(rounds):  # regressing the residual again wins back lost digits
-            self.coef += self._solve(self._unexplained(extended=small))
+            self.coef += self._solve(
+                self._unexplained(extended=small and targets.shape[1] <= FEW_TARGETS)
+            )
 
     @property
     def rank(self) -> int:

@@ -10,9 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from . import lapack
 from .rows import Array
 
 LEVERAGE_OF_ONE = 1 - 1e-7
+LEAST_ROOM = 1e-4  # below one, for a leverage that needs no eigenvalues
+MANY_DIRECTIONS = 8  # with one for every eight columns, solving beats a series
 SERIES_TERMS = 25
 SERIES_TOLERANCE = 1e-13
 
@@ -43,10 +46,22 @@ def from_rows(rows: Array, mix: Array, power: float) -> LeftOut:
 
 
 def _inverse_power(hat: Array, start: Array, power: float) -> tuple[Array, Array]:
-    """(I - hat)^-power times `start`, and the Gram matrix of the part that I - hat maps to zero.
+    """(I - hat)^-power times `start`, and the Gram matrix of the part that I - hat maps to zero."""
+    if power == 1 and MANY_DIRECTIONS * start.shape[2] > hat.shape[1]:
+        total, unsettled = _by_solving(hat, start)
+    else:
+        total, unsettled = _by_series(hat, start, power)
+    leverage, vectors = np.linalg.eigh(hat[unsettled])
+    along = vectors.mT @ start[unsettled]
+    room = np.where(leverage < LEVERAGE_OF_ONE, 1 - leverage, np.inf)[:, :, None]
+    total[unsettled] = vectors @ (along * room**-power)
+    alone = np.zeros((len(hat), start.shape[2], start.shape[2]))
+    alone[unsettled] = along.mT @ (along * np.isinf(room))
+    return total, alone
 
-    Most clusters have little leverage, so the binomial series ends after a few terms.
-    """
+
+def _by_series(hat: Array, start: Array, power: float) -> tuple[Array, Array]:
+    """Most clusters have little leverage, so the binomial series soon ends. Names the others."""
     total, term = start.copy(), start
     floor = SERIES_TOLERANCE**2 * _squared_lengths(start)
     for j in range(SERIES_TERMS):
@@ -55,13 +70,18 @@ def _inverse_power(hat: Array, start: Array, power: float) -> tuple[Array, Array
         unsettled = np.flatnonzero((_squared_lengths(term) > floor).any(axis=1))
         if len(unsettled) <= len(hat) // 50:
             break
-    leverage, vectors = np.linalg.eigh(hat[unsettled])
-    along = vectors.mT @ start[unsettled]
-    room = np.where(leverage < LEVERAGE_OF_ONE, 1 - leverage, np.inf)[:, :, None]
-    total[unsettled] = vectors @ (along * room**-power)
-    alone = np.zeros((len(hat), start.shape[2], start.shape[2]))
-    alone[unsettled] = along.mT @ (along * np.isinf(room))
-    return total, alone
+    return total, unsettled
+
+
+def _by_solving(hat: Array, start: Array) -> tuple[Array, Array]:
+    """(I - hat)^-1 times `start`, and the clusters whose leverage is too near one for that."""
+    room, unsettled = np.eye(hat.shape[1]) - hat, []
+    for cluster in np.flatnonzero(np.linalg.norm(hat, axis=(1, 2)) > 1 - LEAST_ROOM):  # a bound
+        own = room[cluster]
+        if lapack.dpotrf(own - LEAST_ROOM * np.eye(len(own)))[1]:
+            room[cluster] = np.eye(len(own))
+            unsettled.append(cluster)
+    return np.linalg.solve(room, start), np.array(unsettled, dtype=np.intp)
 
 
 def _squared_lengths(columns: Array) -> Array:

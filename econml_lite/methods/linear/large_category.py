@@ -105,7 +105,8 @@ class LargeCategory:
 
 def _large_categories(design: Design) -> list[_Category]:
     """Those that give each of many groups an intercept, with the one of most columns first."""
-    x, sets, found, taken = design.x, dummy_sets(design.x.columns), [], set()
+    x, sets, found = design.x, dummy_sets(design.x.columns), []
+    taken: set[int] = set()
     large = (each.keys for each in sets if len(each.positions) >= FEWEST_LEVELS)
     for keys in sorted(dict.fromkeys(large), key=len, reverse=True):
         margins = [x.variables.per_row(key).groups() for key in keys]
