@@ -273,11 +273,12 @@ class CrossFitter:
         features = self.features
         fit: Callable[[Examples], Any]
         if isinstance(learner, Preset):
-            fit, x = learner.fit, features.variables
+            fit, (x, n_coded) = learner.fit, learner.variables(features)
         else:
             fit, x = partial(learner.fit, names=features.column_names), features.columns
+            n_coded = 0
         target, cell = nuisance.target, self.split.cell
-        return fit, Examples(x, target, self.weights, cell, nuisance.probability, seed)
+        return fit, Examples(x, target, self.weights, cell, nuisance.probability, seed, n_coded)
 
     @cached_property
     def _held_out(self) -> dict[int, Array]:
@@ -301,17 +302,17 @@ class CrossFitter:
         seed = int(np.random.SeedSequence([self.seed, at, fold]).generate_state(1)[0] >> 1)
         training = self.split.training[fold][self.split.cell]
         training = training if nuisance.among is None else training & nuisance.among
-        if self._is_automatic(nuisance) and isinstance(learner, Preset):
-            features = self.features
-            x, index = (features.variables, None) if features.effects else features.stored_variables
-            rows = Examples(
-                x, nuisance.target, self.weights, self.split.cell, nuisance.probability, seed
-            )
-            return partial(
-                fit_on_fewer_rows, learner.fit, rows, training, self._held_out[fold], index
-            )
-        fit, everyone = self.row_learner(learner, nuisance, seed)
-        return partial(_fit_and_predict, fit, everyone, training, self._held_out[fold])
+        features, held_out = self.features, self._held_out[fold]
+        if not (self._is_automatic(nuisance) and isinstance(learner, Preset)):
+            fit, everyone = self.row_learner(learner, nuisance, seed)
+            return partial(_fit_and_predict, fit, everyone, training, held_out)
+        if features.effects or features.large_categories:
+            everyone, index = self.row_learner(learner, nuisance, seed)[1], None
+        else:
+            x, index = features.stored_variables
+            cell, probability = self.split.cell, nuisance.probability
+            everyone = Examples(x, nuisance.target, self.weights, cell, probability, seed)
+        return partial(fit_on_fewer_rows, learner.fit, everyone, training, held_out, index)
 
     def _gather(self, nuisance: Nuisance, by_fold: Mapping[int, Array]) -> Array:
         predictions = np.empty(len(nuisance.target))

@@ -17,6 +17,7 @@ from .standardiser import Standardiser
 
 MAX_KINKS = 7
 MAX_SMOOTH_COLUMNS = 300
+CODED_LEVELS = 100  # a category with this many is too much for boosting as dummies
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +113,30 @@ class Features:
         """Each underlying variable once, for trees and neural nets."""
         _, rows, index = self._underlying
         return self._with_group_means(Matrix(rows, index).to_array())
+
+    @cached_property
+    def large_categories(self) -> dict[str, Array]:
+        """Each row's code in each. With effects they stay dummies, which have group means."""
+        return {
+            key: part.variables.per_row(key).codes
+            for part in self.parts
+            if isinstance(part, Part) and not self.effects
+            for key in dict.fromkeys(atom.key for column in part.columns for atom in column)
+            if len(part.layouts[key].levels or ()) >= CODED_LEVELS
+        }
+
+    @cached_property
+    def coded(self) -> Array:
+        """`variables`, but ending with the large categories' codes in place of their dummies."""
+        if not (large := self.large_categories):
+            return self.variables
+        parts = []
+        for part in self.parts:
+            if isinstance(part, Part):
+                rests = (tuple(a for a in column if a.key not in large) for column in part.columns)
+                part = replace(part, columns=list(filter(None, dict.fromkeys(rests))))
+            parts.append(part)
+        return side_by_side(Features(parts).variables, *large.values())
 
     def smooth(self, basis: "SmoothBasis") -> Matrix:
         """The basis, and then the columns at the positions `basis.always` of `matrix`."""

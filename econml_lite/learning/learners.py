@@ -27,7 +27,7 @@ PRESETS: dict[str, Learner] = {
         CrossValidated("spline_lasso", smooth=True),
         Preset("tree", presets.pruned_tree),
         Preset("forest", presets.forest),
-        Preset("boosting", presets.boosting, has_classifier=True),
+        Preset("boosting", presets.boosting, has_classifier=True, takes_codes=True),
         Preset("neural_net", presets.neural_net, has_classifier=True),
         Preset("gaussian_process", presets.gaussian_process),
     )

@@ -33,14 +33,15 @@ class LinearMember:
 @dataclass(frozen=True, eq=False)
 class RowMember:
     fitted: Any
-    preset: bool
+    preset: Preset | None  # None for a user's estimator
 
     @property
     def tuning(self) -> Tuning | None:
         return self.fitted.tuning if self.preset else None
 
     def predict(self, features: Features) -> Array:
-        return self.fitted.predict(features.variables if self.preset else features.columns)
+        x = self.preset.variables(features)[0] if self.preset else features.columns
+        return self.fitted.predict(x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,4 +93,4 @@ def fit_member(
     fit, examples = fitter.row_learner(learner, nuisance, fitter.seed % 2**31)
     # A copy of the rows, since an estimator may overwrite its input.
     (fitted,) = fitter.workers.run([partial(fit, examples.take(np.arange(len(examples.y))))])
-    return RowMember(fitted, isinstance(learner, Preset))
+    return RowMember(fitted, learner if isinstance(learner, Preset) else None)

@@ -11,12 +11,15 @@ from numpy.random import RandomState
 
 from ..numerics.bins import binned, cut_points
 from ..numerics.rows import Array, means
+from .features import Features
 from .folds import inner_folds, is_two_valued
+from .level_means import LevelMeans
 from .process import ProcessRule
 from .standardiser import Standardiser
 from .tuning import Tuning
 
 BINS, TREES = 250, 100
+WORTH_SPARSE, SPARSE_SHARE = 100, 0.1  # the fewest columns, and the most entries that are not zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +32,11 @@ class Examples:
     cell: Array
     probability: bool
     seed: int
+    n_coded: int = 0  # the last columns of `x`, which hold categories' codes
 
     def take(self, rows: Array) -> "Examples":
         weights = None if self.weights is None else self.weights[rows]
-        return Examples(
-            self.x[rows], self.y[rows], weights, self.cell[rows], self.probability, self.seed
-        )
+        return replace(self, x=self.x[rows], y=self.y[rows], weights=weights, cell=self.cell[rows])
 
     def validation_splits(self) -> Iterator[tuple["Examples", "Examples"]]:
         return (
@@ -50,8 +52,10 @@ class PresetRule:
     x: Standardiser
     y: Standardiser
     tuning: Tuning | None = None
+    levels: LevelMeans | None = None
 
     def predict(self, x: Array) -> Array:
+        x = self.levels(x) if self.levels else x
         if hasattr(self.model, "predict_proba"):
             return self.model.predict_proba(self.x(x))[:, 1]
         return self.y.centre + self.y.spread * self.model.predict(self.x(x))
@@ -69,8 +73,20 @@ class Preset:
     name: str
     train: Callable[[Examples], Any]
     has_classifier: bool = False
+    takes_codes: bool = False  # of large categories, in place of their dummies
+
+    def variables(self, features: Features) -> tuple[Array, int]:
+        """What it predicts from, and how many of those columns are codes."""
+        if self.takes_codes:
+            return features.coded, len(features.large_categories)
+        return features.variables, 0
 
     def fit(self, examples: Examples) -> PresetRule:
+        if count := examples.n_coded:
+            levels, numbers = LevelMeans.fit(
+                examples.x, count, examples.y, examples.weights, examples.cell
+            )
+            return replace(self.fit(replace(examples, x=numbers, n_coded=0)), levels=levels)
         x, y = Standardiser.of(examples.x), Standardiser.of(examples.y)
         classify = examples.probability and self.has_classifier and examples.y.std() > 0
         weights = examples.weights
@@ -130,6 +146,8 @@ def random_forest(
     """The mean of trees, each grown on `draws` rows with a random half of the variables."""
     from sklearn import config_context
     from sklearn.ensemble import RandomForestRegressor
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer
 
     model = RandomForestRegressor(
         trees,
@@ -141,7 +159,19 @@ def random_forest(
         n_jobs=1,
     )
     with config_context(skip_parameter_validation=True):  # or every tree checks its options
-        return model.fit(data.x, data.y, data.weights)
+        low, high = data.x.min(axis=0), data.x.max(axis=0)
+        zero = np.where(((data.x == low) | (data.x == high)).all(axis=0), low, 0)  # of dummies
+        if data.x.shape[1] < WORTH_SPARSE or (data.x != zero).mean() > SPARSE_SHARE:
+            return model.fit(data.x, data.y, data.weights)
+        to_sparse = partial(_as_sparse, zero=zero)  # the trees are the same, and grow far faster
+        model.fit(to_sparse(data.x), data.y, data.weights)
+        return make_pipeline(FunctionTransformer(to_sparse), model)
+
+
+def _as_sparse(x: Array, zero: Array) -> Any:
+    from scipy.sparse import csc_array
+
+    return csc_array(x - zero, dtype=np.float32)
 
 
 def forest(data: Examples, trees: int = TREES, depth: int | None = None) -> Any:

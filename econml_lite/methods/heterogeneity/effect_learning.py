@@ -30,7 +30,7 @@ def effect_forest(data: Examples) -> Any:
 
 FOR_EFFECTS: dict[str, learners.Learner] = {
     "forest": Preset("forest", effect_forest),
-    "boosting": Preset("boosting", partial(boosting, leaf=20)),
+    "boosting": Preset("boosting", partial(boosting, leaf=20), takes_codes=True),
 }
 
 

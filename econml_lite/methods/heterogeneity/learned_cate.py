@@ -78,7 +78,7 @@ class LearnedCATE(Fit):
         """
         rows = self._recipe.apply(new, ["treatments"])
         features = Features([rows.parts["treatments"]])
-        effect = self._rule.predict(features) if len(features.variables) else np.empty(0)
+        effect = self._rule.predict(features) if features.matrix.n_rows else np.empty(0)
         group = self.groups.iloc[np.searchsorted(self._edges, effect)]
         shown = ("std_error", "band_low", "band_high", "effect")
         return rows.label(
