@@ -268,5 +268,9 @@ class Selection:
     def report(self) -> list[str]:
         if len(self.selected) > 6:
             return [*self.notes, "fit.selected lists what each Lasso chose."]
-        lines = (f"Selected for {k}: {listing(v) or 'nothing'}." for k, v in self.selected.items())
+        forced = {self.design.x.names[j - 1] for j in self.always}
+        lines = []
+        for title, names in self.selected.items():
+            chosen = listing([name for name in names if name not in forced]) or "nothing"
+            lines.append(f"{'Also selected' if forced else 'Selected'} for {title}: {chosen}.")
         return [*self.notes, *lines]

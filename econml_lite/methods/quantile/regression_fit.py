@@ -132,7 +132,10 @@ class QuantileProcessFit(Fit):
         curve = pd.DataFrame({tau: fit.tidy().loc[term] for tau, fit in self.by_tau.items()}).T
         mean = self._mean_effect
         beside = mean.tidy().loc[term].rename("OLS") if mean and term in mean.names else None
-        return quantile_plots.across_quantiles(curve, beside, term, self.outcome, self.method, ax)
+        outcome = self.outcome
+        if isinstance(next(iter(self.by_tau.values())), QuantileRegressionFit):
+            outcome += ", given the regressors"
+        return quantile_plots.across_quantiles(curve, beside, term, outcome, self.method, ax)
 
 
 def describe(
