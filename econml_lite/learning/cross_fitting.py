@@ -14,10 +14,11 @@ from .economies import Settled, adds_to, fit_on_fewer_rows
 from .features import Features
 from .folds import Split
 from .learners import PRESETS, Estimator, Learner, by_role, distinct_names, is_automatic, members
-from .linear_learners import LinearLearner, QuickLinear, Training
+from .linear_learners import LinearLearner, QuickLinear
 from .presets import Examples, Preset, PresetRule
 from .process import Process, Question, TunedKernels, affordable_rank
 from .stacking import stack
+from .training import Training
 from .tuning import Tuning
 
 if TYPE_CHECKING:  # joblib is slow to import, and every start-up loads this module
@@ -232,7 +233,8 @@ class CrossFitter:
     def _beside_ols(self, result: Learned, trainings: "_Trainings", at: int) -> Learned:
         if self.yardsticks and not trainings.of(at, False)[0].wide:
             data, target = trainings.of(at, False)
-            result.errors["(linear)"] = data.held_out_error(QuickLinear("OLS"), target)
+            line = partial(QuickLinear("OLS").fit, data, target, probability=False)
+            result.errors["(linear)"] = data.held_out_error(line, target)
         return result
 
     def learners_for(self, nuisance: Nuisance) -> list[Learner]:

@@ -61,7 +61,7 @@ class PresetRule:
         return self.y.centre + self.y.spread * self.model.predict(self.x(x))
 
 
-class Tuned(NamedTuple):
+class Trained(NamedTuple):
     """What a preset's `train` returns, in place of the model alone, if it tuned a setting."""
 
     model: Any
@@ -95,7 +95,7 @@ class Preset:
         target = examples.y if classify else y(examples.y)
         ready = Examples(x(examples.x), target, weights, examples.cell, classify, examples.seed)
         trained = self.train(ready)
-        if not isinstance(trained, Tuned):
+        if not isinstance(trained, Trained):
             return PresetRule(trained, x, y)
         errors = trained.tuning.errors * (1 if classify else y.spread**2)
         return PresetRule(trained.model, x, y, trained.tuning._replace(errors=errors))
@@ -119,7 +119,7 @@ def pruned_tree(data: Examples, depth: int | None = None, pruning: float | None 
     for fitted, scored in data.validation_splits():
         errors += _pruned_errors(grow(fitted), scored, penalties)
     best = penalties[np.argmin(errors)]
-    return Tuned(grow(data, best), Tuning("pruning", best, penalties, errors / len(data.y)))
+    return Trained(grow(data, best), Tuning("pruning", best, penalties, errors / len(data.y)))
 
 
 def _pruned_errors(model: Any, scored: Examples, penalties: Array) -> Array:
@@ -212,7 +212,7 @@ def boosting(
     pipeline = make_pipeline(FunctionTransformer(to_bins), model)
     for fitted, scored in data.validation_splits() if trees is None else ():
         if not data.probability or np.ptp(fitted.y):
-            return Tuned(pipeline, _boost_until_no_gain(model, fitted, scored))
+            return Trained(pipeline, _boost_until_no_gain(model, fitted, scored))
     # Unless the user set the trees, there were too few rows to hold any out.
     model.set_params(early_stopping=False, max_iter=trees or 10).fit(data.x, data.y, data.weights)
     return pipeline
@@ -243,7 +243,7 @@ def _held_out_error(model: Any, scored: Examples) -> float:
     return float(means((scored.y - guess) ** 2, scored.weights))
 
 
-def neural_net(data: Examples, layers: Sequence[int] = (32, 16), penalty: float = 0.01) -> Tuned:
+def neural_net(data: Examples, layers: Sequence[int] = (32, 16), penalty: float = 0.01) -> Trained:
     """Hidden layers of ReLUs, stopped at the epoch that does best on one held-out cell."""
     from sklearn.neural_network import MLPClassifier, MLPRegressor
     from sklearn.utils.validation import has_fit_parameter
@@ -272,7 +272,7 @@ def neural_net(data: Examples, layers: Sequence[int] = (32, 16), penalty: float 
         elif epoch - best_epoch == 10:
             break
     epochs = np.arange(1, len(errors) + 1)
-    return Tuned(best, Tuning("epochs", best_epoch + 1, epochs, np.array(errors)))
+    return Trained(best, Tuning("epochs", best_epoch + 1, epochs, np.array(errors)))
 
 
 def gaussian_process(data: Examples) -> ProcessRule:

@@ -146,7 +146,7 @@ def describe_fit(
         instrument_strength=first_stage,
         partialled_out=residual_pair(design, score) if plan.estimand.partially_linear else None,
         details={title: frame for title, frame in details.items() if frame.size},
-        warnings=_overlap_warning(plan, repeats) + _extrapolation_warning(quality),
+        warnings=_overlap_warning(plan, repeats) + _extrapolation_warning(plan, quality),
         splits=splits,
         nuisances=quality,
         stacking_weights=shares,
@@ -245,10 +245,10 @@ def _overlap_warning(plan: Plan, repeats: Sequence[Repeat]) -> list[str]:
     ]
 
 
-def _extrapolation_warning(quality: pd.DataFrame) -> list[str]:
-    """A held-out row or cluster that lies far from the others can get a wild prediction."""
+def _extrapolation_warning(plan: Plan, quality: pd.DataFrame) -> list[str]:
+    """A held-out row or cluster that lies far from the others can dominate a slope's residuals."""
     wild = quality.index[quality["R²"] < WILD].tolist()
-    if not wild:
+    if not wild or not plan.estimand.partially_linear:
         return []
     return [
         f"The learner predicts {listing(wild)} far worse than a mean would, so a few extrapolated "
