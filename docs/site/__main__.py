@@ -32,7 +32,8 @@ def with_results(page: Path) -> str:
     if not_run := list(EXAMPLE.finditer(text))[len(examples) :]:
         print(f"{page.name}: {len(not_run)} examples not run, as ECONML_LITE_DATA is not set")
         text = text[: not_run[0].start()] + NOT_RUN + text[not_run[0].start() :]
-    return text
+    title, rest = text.split("\n", 1)
+    return f"{title}\n{keywords(page)}{rest}"
 
 
 def shown(example: Example, page: Path) -> str:
@@ -56,6 +57,16 @@ def shown(example: Example, page: Path) -> str:
 
 def _is_plot(value: object) -> bool:
     return isinstance(value.flat[0] if isinstance(value, np.ndarray) else value, Artist)
+
+
+def keywords(page: Path) -> str:
+    """A page's topics on the home page, as index entries, which the search ranks first."""
+    home = (ROOT / "docs" / "index.md").read_text("utf-8")
+    row = re.search(rf"\({page.name}\) \| (.*) \|", home)
+    if not row:
+        return ""
+    topics = re.split(r",? and |[,:] ", row[1])
+    return "\n```{index} " + ", ".join(f"!{topic}" for topic in topics) + "\n```\n"
 
 
 def menu(entries: list[str], caption: str = "") -> str:

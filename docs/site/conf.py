@@ -1,6 +1,7 @@
 """Sphinx's settings. `python -m docs.site` gathers the pages, and then calls Sphinx with these."""
 
 import re
+from pathlib import Path
 
 from docutils import nodes
 from latex2mathml.converter import convert
@@ -33,6 +34,7 @@ html_static_path = ["static"]
 html_css_files = ["site.css"]
 html_extra_path = ["index.html"]
 html_show_copyright = html_show_sphinx = html_copy_source = html_show_sourcelink = False
+html_search_scorer = str(Path(__file__).with_name("scorer.js"))
 html_use_index = False
 html_math_renderer = "mathml"
 
