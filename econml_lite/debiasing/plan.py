@@ -59,7 +59,7 @@ class Plan:
 
     def cross_fit(self) -> tuple[list[Repeat], list[str]]:
         """Each split's solution, and notes on what was dropped or decided."""
-        with self._threads():
+        with self.threads():
             plan, on_blocks = self._prepared()
             equations, notes = plan._equations()
             batches = len(self.splits) * len(equations)
@@ -67,7 +67,7 @@ class Plan:
                 solved = [plan._solve(equation, workers) for equation in equations]
         return [Repeat.joined(each) for each in zip(*solved, strict=True)], on_blocks + notes
 
-    def _threads(self) -> AbstractContextManager[None]:
+    def threads(self) -> AbstractContextManager[None]:
         """Linear learners take small products and passes over the rows, which our threads share."""
         design = self.design
         is_narrow = len(design.x) + len(design.d) < WIDE - 1 and isinstance(design.y, np.ndarray)

@@ -138,13 +138,14 @@ def dml(
     splits = make_splits(design, folds, repeats, seed, balanced)
     check_not_determined(replace(design, x=separate_slopes(design.x, splits[0])[0]))
 
-    # On each split, learn the nuisances out of fold, put them in the score, and solve it.
     plan = Plan(design, target, learner, splits, seed, n_jobs, clip, normalize, known)
-    solved, notes = plan.cross_fit()
+    with plan.threads():
+        # On each split, learn the nuisances out of fold, put them in the score, and solve it.
+        solved, notes = plan.cross_fit()
 
-    # Pool the splits.
-    estimates, uncertainty = pool(plan, solved, variance)
-    fit = describe_fit(plan, solved, variance, estimates, uncertainty, notes)
+        # Pool the splits.
+        estimates, uncertainty = pool(plan, solved, variance)
+        fit = describe_fit(plan, solved, variance, estimates, uncertainty, notes)
     return target.result(fit) if target.result else fit
 
 
