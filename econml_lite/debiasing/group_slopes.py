@@ -15,7 +15,7 @@ from ..learning.folds import WHOLE_GROUPS, Split
 from ..model_frame.coding import Column
 from ..model_frame.group_controls import MANY_LEVELS, ROWS_PER_CELL, ROWS_TO_SPARE
 from ..model_frame.part import Part
-from ..numerics.absorb import by_within
+from ..numerics.effect_levels import by_within
 from ..numerics.least_squares import negligible
 from ..numerics.rows import Array, Groups, centred_squares, sums_of_squares
 

@@ -4,22 +4,20 @@ The effects are found from sums over rows, so the same code serves data read in 
 """
 
 from collections.abc import Sequence
-from functools import partial
-from itertools import combinations, product
-from typing import Any, NamedTuple
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from ..errors import DataError
+from .effect_levels import by_within, effect_levels
 from .least_squares import SHARE_OF_LEVEL, negligible
 from .matrix import Matrix, check_memory
-from .partitioned import NEEDS_MEMORY, Partitioned, by_row, example_rows, summed
+from .partitioned import by_row, example_rows, summed
 from .rows import (
     THREADED_ROWS,
     Array,
     Groups,
-    extremes,
     group_adder,
     group_sums,
     in_blocks,
@@ -32,16 +30,9 @@ from .rows import (
 )
 from .sparse_matrix import SparseMatrix, dummies, scale_rows
 from .swept import declared, with_slopes
-from .threads import in_shares, in_threads
+from .threads import in_threads
 
-TOLERANCE = 1e-11  # as a share of a column's spread
-MAX_STEPS = 10_000
-MAX_SHORT_SIDE = 600
-MAX_DENSE_CELLS = 2**26
-SINGULAR = 1e-11  # an eigenvalue or pivot of the scaled Gram matrix, below which it counts as zero
-UNEVEN = 1e8  # a ratio of weights, beyond which conjugate gradients overlook the lightest rows
 MOST_FILL = 10  # times as many entries as a sparse matrix had, once it is absorbed
-PASSES = 60  # over the rows, after which conjugate gradients have cost what `within` would
 
 
 class Absorbed(NamedTuple):
@@ -67,7 +58,7 @@ def absorb(
         left = by_within(side_by_side(*columns) - centre, terms, weights).demeaned
         levels = [np.full_like(each, np.nan) for each in by_group]
     else:
-        levels = _effects(columns, centre, effects, by_group, weights, np.sqrt(squares))
+        levels = effect_levels(columns, centre, effects, by_group, weights, np.sqrt(squares))
         left = _less_effects(columns, centre, codes, levels)
         left = swept[0].less_slopes(left, weights) if swept else left
     floor = negligible(np.sqrt(squares), np.abs(centre) * np.sqrt(mass))
@@ -127,7 +118,7 @@ def absorbed_gram(
     codes = _together(*(groups.codes for groups in effects))
     counts = [groups.count for groups in effects]
     gram, *by_group = _centred_products(columns, centre, codes, counts, weights)
-    levels = _effects(columns, centre, effects, by_group, weights, np.sqrt(np.diag(gram)))
+    levels = effect_levels(columns, centre, effects, by_group, weights, np.sqrt(np.diag(gram)))
     explained = sum(total.T @ level for total, level in zip(by_group, levels, strict=True))
     return gram - explained, np.diag(gram), [levels[0] + centre, *levels[1:]]
 
@@ -213,177 +204,6 @@ def _less_effects(
 
     in_threads(subtract, range(len(left)), n_rows)
     return left.T
-
-
-def _effects(
-    columns: Sequence[Array],
-    centre: Array,
-    effects: Sequence[Groups],
-    sums: Sequence[Array],
-    weights: Array | None,
-    spread: Array,
-) -> Sequence[Array]:
-    """The levels of each effect, from the centred columns' `sums` in its groups."""
-    order = np.argsort([-groups.count for groups in effects], kind="stable")
-    by_size = [effects[j] for j in order], [sums[j] for j in order]
-    found = _largest_first(columns, centre, *by_size, weights, spread)
-    return [found[j] for j in np.argsort(order)]
-
-
-def _largest_first(
-    columns: Sequence[Array],
-    centre: Array,
-    effects: Sequence[Groups],
-    sums: Sequence[Array],
-    weights: Array | None,
-    spread: Array,
-) -> Sequence[Array]:
-    """`effects` start with the one that has the most levels, whose groups are called units."""
-    units, *others = effects
-    if not others:
-        return [sums[0] / units.mass(weights)[:, None]]
-    periods, cells = others[0].count, units.count * others[0].count
-    affordable = min(8 * len(units.codes) + 100_000, MAX_DENSE_CELLS)
-    if len(others) == 1 and periods <= MAX_SHORT_SIDE and cells <= affordable:
-        return two_way_effects(_cell_mass(units, others[0], weights), *sums)
-    spread = np.where(spread > 0, spread, 1)
-    found = _by_conjugate_gradients(effects, [each / spread for each in sums], weights)
-    if found is None and isinstance(columns, Partitioned):
-        raise DataError(f"Absorbing such poorly linked or unevenly weighted effects {NEEDS_MEMORY}")
-    if found is None:
-        values, terms = (side_by_side(*columns) - centre) / spread, [(e, True, ()) for e in effects]
-        found = _split(by_within(values, terms, weights).x, effects)
-    return [each * spread for each in found]
-
-
-def _cell_mass(units: Groups, periods: Groups, weights: Array | None) -> Array:
-    """The weight of the rows in each unit (row) and period (column)."""
-    # Counts in the smallest type that holds them stay in the cache, which is three times as fast.
-    kind = np.min_scalar_type(units.sizes.max()) if weights is None else np.dtype(float)
-    return _dense_table(units.codes, periods.codes, (units.count, periods.count), weights, kind)
-
-
-@summed
-def _dense_table(
-    first: Array, second: Array, shape: tuple[int, int], weights: Array | None, kind: np.dtype
-) -> Array:
-    mass = np.zeros(shape[0] * shape[1], kind)
-    for rows in row_blocks(len(first)):
-        cells = second[rows] * shape[0] + first[rows]
-        np.add.at(mass, cells, kind.type(1) if weights is None else weights[rows])
-    return mass.reshape(-1, shape[0]).T
-
-
-def two_way_effects(mass: Array, unit_sums: Array, period_sums: Array) -> tuple[Array, Array]:
-    """By FWL: sweep out the units, which leaves a small regression on the period dummies.
-
-    `mass` is the weight in each unit (row) and period (column). The sums have a column for each
-    variable. A unit or period with no weight gets an effect of zero.
-    """
-    if (each := float(mass.min())) == mass.max() > 0:  # a balanced panel: two sets of means
-        period_means = period_sums / (each * len(mass))
-        return unit_sums / (each * mass.shape[1]), period_means - period_means.mean(axis=0)
-    blocks = list(row_blocks(len(mass), mass.shape[1], least=1024))
-    unit_mass = mass.sum(axis=1, keepdims=True, dtype=float)
-    unit_mass[unit_mass == 0] = 1
-
-    def sweep(share: Sequence[slice]) -> Array:
-        found = np.zeros((mass.shape[1], mass.shape[1] + unit_sums.shape[1]))
-        for units in share:
-            scale = unit_mass[units] ** -0.5
-            block = mass[units] * scale
-            found += np.hstack([block.T @ block, block.T @ (unit_sums[units] * scale)])
-        return found
-
-    gram, swept = np.hsplit(np.sum(in_shares(sweep, blocks, mass.size), axis=0), [mass.shape[1]])
-    cross = period_sums - swept
-    period_mass = gram.sum(axis=1, keepdims=True)  # since each unit's shares sum to one
-    root = np.sqrt(np.where(period_mass > 0, period_mass, 1))
-    spectrum, vectors = np.linalg.eigh(np.eye(len(root)) - gram / root / root.T)
-    vectors = vectors[:, spectrum > SINGULAR] / root  # one zero for each connected set of units
-    by_period = vectors / spectrum[spectrum > SINGULAR] @ (vectors.T @ cross)
-    explained = np.hstack([by_period.T @ mass[units].T for units in blocks]).T
-    return (unit_sums - explained) / unit_mass, by_period
-
-
-def _by_conjugate_gradients(
-    effects: Sequence[Groups], sums: Sequence[Array], weights: Array | None
-) -> list[Array] | None:
-    """The same FWL step when the other dummies are many. None if the levels are poorly linked."""
-    from scipy.sparse.linalg import LinearOperator, cg
-
-    lightest, heaviest = (1, 1) if weights is None else extremes(weights)
-    if heaviest > UNEVEN * lightest:
-        return None
-    (units, *others), n_rows = effects, len(effects[0].codes)
-    pairs = list(combinations(effects, 2))
-    overlap = dict(zip(pairs, in_threads(partial(_overlap, weights), pairs, n_rows), strict=True))
-    overlap |= {(b, a): cells.T for (a, b), cells in overlap.items()}
-    overlap |= {(a, a): sparse.diags_array(a.mass(weights), dtype=float) for a in others}
-    # Once the units are swept out, the Gram matrix of the other dummies is gram - links'links.
-    gram = sparse.block_array([[overlap[a, b] for b in others] for a in others], format="csr")
-    links = sparse.hstack([overlap[units, groups] for groups in others], format="csr")
-    root = np.sqrt(units.mass(weights))[:, None]
-    links.data /= np.repeat(root, np.diff(links.indptr))
-    back = links.T
-    diagonal = gram.diagonal() - np.bincount(links.indices, links.data**2, links.shape[1])
-    scale = np.where(diagonal > SINGULAR * gram.diagonal(), diagonal, np.inf) ** -0.5
-
-    def times_gram(scaled: Array) -> Array:
-        coef = scale * scaled
-        return scale * (gram @ coef - back @ (links @ coef))
-
-    system = LinearOperator(gram.shape, times_gram, dtype=float)
-    steps = 1 + PASSES * n_rows * len(others) // (links.nnz + gram.nnz)
-    if isinstance(units.codes, Partitioned):  # `within` cannot take over
-        steps = MAX_STEPS
-    solve = partial(cg, system, rtol=0, atol=TOLERANCE, maxiter=steps)
-    cross = np.vstack(sums[1:]) - back @ (sums[0] / root)
-    found, unfinished = zip(*in_threads(solve, scale * cross.T, n_rows), strict=True)
-    if any(unfinished):
-        return None
-    coef = (scale * found).T
-    return [(sums[0] / root - links @ coef) / root, *_split(coef, others)]
-
-
-def _overlap(weights: Array | None, pair: tuple[Groups, Groups]) -> sparse.csr_array:
-    """The weight of the rows in each level of one effect and each level of another."""
-    first, second = pair
-    if first.count * second.count < min(len(first.codes) / 4, MAX_DENSE_CELLS):
-        return sparse.csr_array(_cell_mass(first, second, weights), dtype=float)
-    return _sparse_table(first.codes, second.codes, (first.count, second.count), weights)
-
-
-@summed
-def _sparse_table(
-    first: Array, second: Array, shape: tuple[int, int], weights: Array | None
-) -> sparse.csr_array:
-    mass = np.ones(len(first)) if weights is None else weights
-    return sparse.csr_array((mass, (first.astype(np.int32), second.astype(np.int32))), shape=shape)
-
-
-def by_within(
-    values: Array, terms: Sequence[tuple[Groups, bool, Sequence[Array]]], weights: Array | None
-) -> Any:
-    """Slower to set up, but its preconditioner copes with long chains of levels, and with slopes.
-
-    Each term has some groups, whether they have intercepts, and the variables with slopes in them.
-    """
-    import within
-
-    solution = within.solve_batch(
-        [within.Effect(g.codes.astype(np.uint32), own, list(slopes)) for g, own, slopes in terms],
-        np.asfortranarray(values),
-        weights=None if weights is None else weights / weights.mean(),
-        options=within.LsmrOptions(tol=TOLERANCE / 10, maxiter=MAX_STEPS),
-    )
-    if not all(solution.converged):
-        raise DataError("The fixed effects did not converge. Absorb fewer, or coarser, effects.")
-    return solution
-
-
-def _split(coef: Array, effects: Sequence[Groups]) -> list[Array]:
-    return np.split(coef, np.cumsum([groups.count for groups in effects[:-1]], dtype=int))
 
 
 def singletons(effects: Sequence[Groups]) -> Array:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import DataError
-from .absorb import two_way_effects
 from .descent import Trial, descend
+from .effect_levels import two_way_effects
 from .threads import one_thread
 
 FEW_COLUMNS = 50  # with fewer, finding all the singular values is as quick as finding some
