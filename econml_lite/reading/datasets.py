@@ -81,12 +81,26 @@ def catalogue() -> pd.DataFrame:
 
 @dataclass(frozen=True, repr=False)
 class Codebook:
-    """What a data set's columns mean, and whose work it is."""
+    """What a data set's columns mean, and whose work it is.
+
+    Attributes
+    ----------
+    name, title
+        The name that `load_data` takes, and the subject in a line.
+    description
+        Who or what the rows are.
+    columns
+        The meaning of each column. Similar columns share a key, such as "x1 to x80".
+    credit
+        The work to cite.
+    source, licence
+        Where the file comes from, and the terms of that place.
+    """
 
     name: str
     title: str
     description: str
-    columns: dict[str, str]  # similar columns share a key, such as "x1 to x80"
+    columns: dict[str, str]
     credit: str = ""
     source: str = ""
     licence: str = ""
