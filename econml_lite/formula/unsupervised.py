@@ -5,7 +5,7 @@ Each is learned once, on every row where its own inputs are present, and is repl
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -239,12 +239,14 @@ class Topics(LearnedTerm):
         with warnings.catch_warnings():  # topics that are not quite the best still serve
             warnings.simplefilter("ignore", ConvergenceWarning)
             amounts = model.fit_transform(tf_idf.tocsr())
-        sizes = np.sqrt(counts) @ amounts * model.components_.sum(axis=1)
-        if np.linalg.matrix_rank(model.components_ * (sizes > 0)[:, None], rtol=1e-6) < k:
+        is_used = amounts.any(axis=0)
+        if np.linalg.matrix_rank(model.components_ * is_used[:, None], rtol=1e-6) < k:
             raise Misuse(f"These texts hold fewer than {k} different topics. Lower k.")
-        topics = normalize(model.components_[np.argsort(-sizes, kind="stable")], "l1")
+        topics = normalize(model.components_, "l1")
         vocabulary = counter.get_feature_names_out()[kept]
-        return cls(CountVectorizer(vocabulary=vocabulary), rarity, topics)
+        found = cls(CountVectorizer(vocabulary=vocabulary), rarity, topics)
+        sizes = counts @ found._shares_of(texts)
+        return replace(found, _topics=topics[np.argsort(-sizes, kind="stable")])
 
     def _shares_of(self, texts: Sequence[str]) -> Array:
         """The share of each text's words that each topic accounts for; equal if none is known."""

@@ -5,18 +5,19 @@ import numpy as np
 from .rows import Array, variances
 
 BINS_PER_WIDTH = 16
+QUARTILES = (0.25, 0.5, 0.75)
 KERNEL_REACH = 4  # in bandwidths
 FARTHEST = 2000  # bandwidths from the median, beyond which values are left out
 
 
 def silverman(values: Array, mass: Array) -> tuple[float, float]:
     """Silverman's rule of thumb for the bandwidth, and the median that comes with it."""
-    sd = np.sqrt(variances(values, mass))
-    weights = mass if np.ptp(mass) else None  # equal weights need no sort
-    low, median, high = np.quantile(
-        values, [0.25, 0.5, 0.75], weights=weights, method="inverted_cdf"
-    )
     effective_rows = mass.sum() ** 2 / (mass @ mass)
+    sd = np.sqrt(variances(values, mass) * len(values) / (len(values) - 1))
+    if np.ptp(mass):
+        low, median, high = np.quantile(values, QUARTILES, weights=mass, method="inverted_cdf")
+    else:
+        low, median, high = np.quantile(values, QUARTILES)
     return float(0.9 * (min(sd, (high - low) / 1.34) or sd) * effective_rows**-0.2), float(median)
 
 

@@ -21,10 +21,10 @@ def test_each_bandwidth_gives_the_weighted_sum_of_its_kernels():
 
 
 def test_the_default_bandwidth_is_stated():
-    y = simulated(300).y
-    rule = 0.9 * min(y.std(), (y.quantile(0.75) - y.quantile(0.25)) / 1.34) * 300**-0.2
+    y = simulated(12).y
+    rule = 0.9 * min(y.std(), (y.quantile(0.75) - y.quantile(0.25)) / 1.34) * 12**-0.2
     title = el.density("~ y", {"y": y}).get_title("left")
-    assert float(title.split()[1].rstrip(",")) == pytest.approx(rule, rel=0.02)
+    assert float(title.split()[1].rstrip(",")) == pytest.approx(rule, rel=0.005)
 
 
 @pytest.mark.parametrize("bandwidth", [0, -1, np.nan, "silverman", [], [1, None], 1e-9])

@@ -56,7 +56,7 @@ def scatter(
     subset
         A condition on the rows, such as "age > 30".
     weights
-        The column of sampling weights, for the line and the bins' means.
+        The column of sampling weights, for the line, the bins' means and the dots' sizes.
     labels
         What to print for a variable, as in `el.table`.
     title
@@ -100,6 +100,8 @@ def scatter(
     adjusted = ", given the controls" if len(whole.x) or whole.effects else ""
     across, up = whole.d.names[0] + adjusted, whole.outcome_name + adjusted
     note = "Means within bins" if bins else ""
+    if weights is not None:
+        note = f"{note}, weighted by {weights}" if bins else f"Weighted by {weights}"
     return reworded(plots.clouds(clouds, across, up, note, bins, ax), names, title)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import DataError, FormulaError, check_choice, listing, verb
+from ...formula.values import spell
 from ...inference.printed import Printed
 from ...learning import learners
 from ...learning.cross_fitting import CrossFitter, Nuisance
@@ -266,7 +267,7 @@ def _model(rule: FittedStack) -> Any:
 
 
 def _trees(
-    rule: FittedStack, fitter: CrossFitter, nuisance: Nuisance
+    rule: FittedStack, fitter: CrossFitter, nuisance: Nuisance, recipe: Recipe
 ) -> tuple[Tree, Tree] | tuple[None, None]:
     """If the rule is one tree: that tree, and the one that it was cut back from."""
     if not hasattr(model := _model(rule), "tree_"):
@@ -275,7 +276,12 @@ def _trees(
     grown = pruned
     if model.ccp_alpha:
         grown = fit_member(fitter, preset("tree", depth=model.max_depth, pruning=0), nuisance)
-    names = fitter.features.variable_names, fitter.features.dummies
+    pairs = {
+        recipe.model.variables[key].label: [spell(level) for level in layout.levels]
+        for key, layout in recipe.layouts.items()
+        if layout.levels and len(layout.levels) == 2
+    }
+    names = fitter.features.variable_names, fitter.features.dummies, pairs
     return Tree(pruned.fitted, *names), Tree(grown.fitted, *names)
 
 
@@ -329,7 +335,7 @@ def learn(
     with Workers(n_jobs, 2, "Learning") as workers:
         fitter = CrossFitter.of(features, chosen, split, seed, workers)
         rule, learned = fit_stack(fitter, nuisance, with_path=len(chosen) == 1)
-        tree, grown = _trees(rule, fitter, nuisance)
+        tree, grown = _trees(rule, fitter, nuisance, design.recipe)
     mse = learned.errors["(final)"]
     total = float(variances(design.y, design.weights))
     uses_variables = any(isinstance(member, RowMember) for member in rule.members.values())

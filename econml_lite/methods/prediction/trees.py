@@ -1,7 +1,7 @@
 """Reading a fitted regression tree: its questions, its leaves, and the order of pruning."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,7 @@ class Tree:
     fitted: PresetRule
     variables: Sequence[str]
     dummies: Sequence[str]
+    pairs: Mapping[str, Sequence[str]]  # the levels of each category that has just two
 
     @property
     def nodes(self) -> Any:
@@ -53,7 +54,10 @@ class Tree:
             cut = self.fitted.x.centre[j] + self.fitted.x.spread[j] * self.nodes.threshold[node]
             return Question(f"{name} ≤ {cut:,.6g}", f"{name} > {cut:,.6g}", low, high)
         if category := re.fullmatch(r"(.+?)\[(.*)\]", name):
-            return Question(" = ".join(category.groups()), " ≠ ".join(category.groups()), high, low)
+            variable, level = category.groups()
+            others = [each for each in self.pairs.get(variable, ()) if each != level]
+            if_no = f"{variable} = {others[0]}" if len(others) == 1 else f"{variable} ≠ {level}"
+            return Question(f"{variable} = {level}", if_no, high, low)
         return Question(f"{name} = 1", f"{name} = 0", high, low)
 
     def leaves(self) -> pd.DataFrame:
@@ -97,10 +101,16 @@ class Tree:
 
 
 def _narrowed(answers: list[str], answer: str) -> list[str]:
-    """A later bound on a variable is the tighter one, so it replaces an earlier one."""
+    """A later bound on a variable is the tighter one, so it replaces an earlier one.
+
+    Likewise, a category's level replaces the levels that were ruled out before it.
+    """
     bound = answer.rpartition(" ")[0]
     if bound.endswith((" ≤", " >")):
         answers = [each for each in answers if each.rpartition(" ")[0] != bound]
+    elif " = " in answer:
+        ruled_out = answer.partition(" = ")[0] + " ≠ "
+        answers = [each for each in answers if not each.startswith(ruled_out)]
     return [*answers, answer]
 
 

@@ -53,7 +53,10 @@ class TopicModel(Printed, Topics):
                 "Heaviest words": words.apply(lambda column: " ".join(column).strip()),
             }
         )
-        return self._rows.summary("Topics", table, "Topic", {"Vocabulary": len(self.weights)})
+        facts = {"Vocabulary": len(self.weights)}
+        if unknown := int((self._rows.x == 1 / len(table)).all(axis=1).sum()):
+            facts["Texts with no known word, given equal shares"] = unknown
+        return self._rows.summary("Topics", table, "Topic", facts)
 
 
 @verb

@@ -111,13 +111,15 @@ def clouds(
     groups: Mapping[str, Cloud], x: str, y: str, note: str, bins: int, ax: Axes | None = None
 ) -> Axes:
     """Each group's points, or with `bins` their means, and its fitted line."""
-    has_legend_aside = len(groups) > 3
+    has_legend_aside = len(groups) > 1
     ax = canvas(ax, x, y, note, (8.6 if has_legend_aside else 6.4, 4))
+    typical = np.concatenate([cloud.mass for cloud in groups.values()]).mean()
     is_crowded = sum(len(cloud.x) for cloud in groups.values()) >= 300
     for at, (group, cloud) in enumerate(groups.items()):
         across, up = bin_means(cloud.x, cloud.y, cloud.mass, bins) if bins else (cloud.x, cloud.y)
         opacity = 0 if cloud.names else 0.3 if is_crowded and not bins else 0.8
-        ax.scatter(across, up, s=22 if bins else 16, color=colour(at), alpha=opacity, lw=0)
+        area = 22 if bins else 16 * np.clip(cloud.mass / typical, 0.25, 40)
+        ax.scatter(across, up, s=area, color=colour(at), alpha=opacity, lw=0)
         for name, left, top in zip(cloud.names, across, up, strict=False):
             ax.text(left, top, literal(name), color=colour(at), size=7, ha="center", va="center")
         centre = np.average([cloud.x, cloud.y], axis=1, weights=cloud.mass)
@@ -218,7 +220,9 @@ def sensitivity(
 
 def densities(curves: Mapping[str, pd.Series], note: str, ax: Axes | None = None) -> Axes:
     """One density for each group, over the evenly spaced grid in its index."""
-    ax = canvas(ax, str(next(iter(curves.values())).index.name), "Density", note)
+    has_legend_aside = len(curves) > 3
+    name = str(next(iter(curves.values())).index.name)
+    ax = canvas(ax, name, "Density", note, (8.6 if has_legend_aside else 6.4, 4))
     ends: list[float] = []
     for at, (group, curve) in enumerate(curves.items()):
         grid, height = curve.index.to_numpy(), curve.to_numpy()
@@ -229,7 +233,9 @@ def densities(curves: Mapping[str, pd.Series], note: str, ax: Axes | None = None
     margin = 0.15 * np.ptp(ends)
     ax.set_xlim(min(ends) - margin, max(ends) + margin)
     ax.set_ylim(bottom=0)
-    if any(curves):
+    if has_legend_aside:
+        legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
+    elif any(curves):
         legend(ax)
     return ax
 

@@ -11,6 +11,7 @@ from ...errors import plural
 from .style import GREY, canvas, colour, legend, literal
 
 NAMED_SPLITS = 7
+LABEL_WIDTH, LABEL_HEIGHT = 0.2, 0.06  # as shares of the plot
 MOST_NEURONS = 16  # drawn in one layer
 
 
@@ -22,6 +23,12 @@ def pruning(splits: pd.DataFrame, chosen: float, title: str, ax: Axes | None = N
     height = levels.clip(lower=1.2 * floor).to_dict()
     place = _leaf_order(splits)
     kept = levels > (chosen or -np.inf)
+    span = levels.max() / floor
+    for node in splits.index[kept]:  # parents come first
+        # A split that is cut along with its parent would hide in the parent's line.
+        room = max(height[node] / span ** (1.2 * LABEL_HEIGHT), np.sqrt(height[node] * chosen))
+        for child in {splits["yes"][node], splits["no"][node]} & set(splits.index):
+            height[child] = min(height[child], room)
     lines: dict[bool, list[list[tuple[float, float]]]] = {True: [], False: []}
     for node, yes, no in zip(splits.index, splits["yes"], splits["no"], strict=True):
         for child in (yes, no):
@@ -38,16 +45,18 @@ def pruning(splits: pd.DataFrame, chosen: float, title: str, ax: Axes | None = N
         ax.axhline(chosen, color=colour(1), linestyle="--", label=f"pruning = {chosen:.3g}")
     named: list[tuple[float, float]] = []
     for node in levels[kept].sort_values(ascending=False, kind="stable").index[:NAMED_SPLITS]:
-        x, y = place[node] / len(splits), np.log(height[node]) / np.log(levels.max() / floor)
-        if all(abs(x - a) > 0.16 or abs(y - b) > 0.06 for a, b in named):
-            named.append((x, y))
-            box = {"boxstyle": "round,pad=0.25", "fc": "white", "ec": colour(0)}
-            text = literal(splits["question"][node])
-            ax.text(place[node], height[node], text, ha="center", va="center", size=8, bbox=box)
+        x, own = place[node] / len(splits), np.log(height[node]) / np.log(span)
+        for y in (own, own + LABEL_HEIGHT, own - LABEL_HEIGHT):
+            if all(abs(x - a) > LABEL_WIDTH or abs(y - b) > 0.9 * LABEL_HEIGHT for a, b in named):
+                named.append((x, y))
+                box = {"boxstyle": "round,pad=0.25", "fc": "white", "ec": colour(0)}
+                text = literal(splits["question"][node])
+                ax.text(place[node], span**y, text, ha="center", va="center", size=8, bbox=box)
+                break
     ax.set_yscale("log")
     margin = 0.5 + 0.03 * len(splits)
     ax.set(xlim=(-margin, len(splits) + margin), xticks=[])
-    ax.set_ylim(floor, 2 * max(levels.max(), chosen))
+    ax.set_ylim(floor, max(2, span ** (2 * LABEL_HEIGHT)) * max(levels.max(), chosen))
     ax.set_xlabel(f"The {len(splits) + 1:,} leaves of the grown tree")
     legend(ax, loc="upper left", bbox_to_anchor=(1, 1), reverse=True)
     return ax

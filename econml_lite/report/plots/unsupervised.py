@@ -47,11 +47,12 @@ def profiles(values: pd.DataFrame, measure: str, ax: Axes | None = None) -> Axes
         largest = np.argsort(-values.abs().max(axis=1).to_numpy())[:MOST_VARIABLES]
         values = values.iloc[np.sort(largest)]
     title = ", and ".join(left_out).capitalize()
-    ax = canvas(ax, measure, "", title, (6.4, max(1.5 + 0.24 * len(values), 2.6)))
+    ax = canvas(ax, measure, "", title, (6.4, max(1.5 + 0.28 * len(values), 2.6)))
     rows = np.arange(len(values))
     ax.axvline(0, color=GREY, linewidth=1)
     for at, (name, own) in enumerate(values.items()):
-        ax.plot(own.to_numpy(), rows, "o", color=colour(at), label=f"{kind} {name}")
+        beside = rows + 0.5 * (at - (values.shape[1] - 1) / 2) / values.shape[1]
+        ax.plot(own.to_numpy(), beside, "o", color=colour(at), label=f"{kind} {name}")
     ax.set_yticks(rows, [literal(name) for name in values.index])
     ax.set_ylim(len(values) - 0.5, -0.5)
     legend(ax, loc="upper left", bbox_to_anchor=(1, 1))

@@ -135,3 +135,15 @@ def test_a_picture_of_another_learner_is_refused(patchy):
     assert not hasattr(rule, "leaves")
     with pytest.raises(el.DataError, match="no split"):
         el.learn("y ~ z", patchy[:8], "tree", folds=2).plot_pruning()
+
+
+def test_a_leaf_names_a_level_where_it_can():
+    data = simulated(400).assign(sex=lambda data: np.where(data.z > 0, "man", "woman"))
+    data["y"] = data.g.map({"p": 9, "q": 3, "r": 0, "s": 0}) + (data.g == "p") * (data.z > 0)
+    leaves = el.learn("y ~ g + sex", data, el.preset("tree", depth=2)).leaves
+    assert leaves["prediction"].round(4).to_dict() == {
+        "g = p and sex = man": 10,
+        "g = p and sex = woman": 9,
+        "g = q": 3,
+        "g ≠ p and g ≠ q": 0,
+    }

@@ -130,3 +130,10 @@ def test_a_term_in_a_formula_draws_what_the_verb_draws(data):
 def test_bad_requests_name_their_cause(data, call, message):
     with pytest.raises((el.FormulaError, el.DataError), match=message):
         call(data)
+
+
+def test_topics_are_ordered_by_mean_share_and_unknown_texts_are_counted():
+    texts = ["loan bank credit lender deposit"] * 9 + ["wheat"] * 11 + ["nurse ward"] * 10
+    found = el.topics("~ text", {"text": [*texts, "zebra", "yak"]}, k=3)
+    np.testing.assert_allclose(found.shares.sum(), np.array([11, 10, 9]) + 2 / 3, atol=1e-3)
+    assert "given equal shares 2 " in " ".join(repr(found).split())
