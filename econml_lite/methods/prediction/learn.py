@@ -64,7 +64,7 @@ class PredictionRule(Printed, Drawn):
     r2: float
     notes: Sequence[str]
     _columns: Sequence[str]
-    _variables: Sequence[str]
+    _variables: Sequence[str]  # the inputs of a neural net
     _tree: Tree | None
     _grown: Tree | None  # the tree before it was pruned
     _recipe: Recipe
@@ -338,7 +338,7 @@ def learn(
         tree, grown = _trees(rule, fitter, nuisance, design.recipe)
     mse = learned.errors["(final)"]
     total = float(variances(design.y, design.weights))
-    uses_variables = any(isinstance(member, RowMember) for member in rule.members.values())
+    is_net = hasattr(_model(rule), "coefs_")
     return PredictionRule(
         formula=formula,
         learner=learners.label(learner),
@@ -348,7 +348,7 @@ def learn(
         r2=1 - mse / total,
         notes=design.row_notes,
         _columns=features.names,
-        _variables=features.variable_names if uses_variables else [],
+        _variables=features.variable_names if is_net else [],
         _tree=tree,
         _grown=grown,
         _recipe=design.recipe,
