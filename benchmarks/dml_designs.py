@@ -57,6 +57,16 @@ def many_controls(number, n, p, power):
     return Draw(d / 2 + confounder + random.standard_normal(n), d, x, "slope", 0.5)
 
 
+def rough(number, n=5000):
+    """A wave, a product and a slope that jumps, which move the outcome twice as much as d."""
+    random = np.random.default_rng(number)
+    x = random.standard_normal((n, 10))
+    smooth = x @ np.arange(1.0, 11) ** -2 + np.sin(2 * x[:, 0])
+    confounder = smooth + x[:, 1] * x[:, 2] / 2 + (x[:, 3] > 0.5) * x[:, 4]
+    d = confounder + random.standard_normal(n)
+    return Draw(d + 2 * confounder + random.standard_normal(n), d, x, "slope", 1.0)
+
+
 def kang_schafer(number, estimand, n=500):
     """Kang and Schafer (2007): both models are linear in four variables that we see distorted."""
     random = np.random.default_rng(number)
@@ -183,4 +193,6 @@ DESIGNS = {
     "Wager-Athey": Design(wager_athey),
     "Chernozhukov et al.": Design(chernozhukov, True),
     "Hahn-Murray-Carvalho": Design(hahn),
+    # The default does badly on this one, which is our own.
+    "Rough, 5,000 rows": Design(rough),
 }
