@@ -38,7 +38,7 @@ def effect_levels(
     sums: Sequence[Array],
     weights: Array | None,
     spread: Array,
-) -> Sequence[Array]:
+) -> list[Array]:
     """The levels of each effect, from the centred columns' `sums` in its groups."""
     order = np.argsort([-groups.count for groups in effects], kind="stable")
     by_size = [effects[j] for j in order], [sums[j] for j in order]
