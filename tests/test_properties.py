@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import simulated
 
@@ -113,6 +113,7 @@ texts = st.one_of(
 
 @settings(seeded, max_examples=1500)
 @given(texts, st.sampled_from(["ols", "ols", "post_lasso"]))
+@example("y ~ d | x | x:z + d", "post_lasso")  # a first stage with no error
 def test_any_text_gives_a_fit_or_one_of_our_errors(formula, method):
     with contextlib.suppress(el.FormulaError, el.DataError):
         fit = el.fit(formula, DATA, method)

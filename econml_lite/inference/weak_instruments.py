@@ -138,9 +138,11 @@ class ReducedForm:
         k = len(self.outcome)
         coef = np.r_[self.outcome, self.treatment]
         gap = k * critical * self.covariance - np.outer(coef, coef)
-        size = np.sqrt(np.diag(self.covariance) + coef**2)
-        unit = float(np.median(size[:k] / size[k:])) or 1.0
-        size = np.r_[size[k:] * unit, size[k:]]
+        of_outcome, of_treatment = np.split(np.sqrt(np.diag(self.covariance) + coef**2), 2)
+        moves = of_treatment > 0  # beside one that explains the treatment exactly, none does
+        unit = float(np.median(of_outcome[moves] / of_treatment[moves])) or 1.0
+        own = np.where(moves, of_treatment, np.maximum(of_outcome / unit, 1e-150))
+        size = np.r_[own * unit, own]
         gap /= np.outer(size, size)
         a, b, c = gap[:k, :k], gap[:k, k:] + gap[k:, :k], gap[k:, k:]
         zero, one = np.zeros((k, k)), np.eye(k)
