@@ -59,8 +59,8 @@ def draw(design, generator, n):
     return pd.DataFrame(x.T, columns=NAMES).assign(d=d, y=y), effect
 
 
-def ours(data, new):
-    fit = el.dml("y ~ d | .", data)
+def ours(data, new, **options):
+    fit = el.dml("y ~ d | .", data, **options)
     return fit.cate("~ .", learner="stack").predict(new)["effect"]
 
 

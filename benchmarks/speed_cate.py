@@ -66,10 +66,12 @@ def policy_tree():
 
 
 def learned(n):
-    """Each package at its defaults, from the data on. cate_accuracy compares their errors."""
+    """From the data on, with one split, as the peers make. cate_accuracy compares their errors."""
     data, _ = draw(trial, np.random.default_rng(0), n)
     runners = {name: partial(mean_effect, method, data) for name, method in METHODS.items()}
-    return Race(runners.pop("ours"), runners, rtol=0.2)
+    default = "its own splits", runners.pop("ours")
+    one_split = partial(mean_effect, partial(METHODS["ours"], repeats=1), data)
+    return Race(one_split, runners, rtol=0.2, default=default)
 
 
 def mean_effect(method, data):

@@ -142,13 +142,11 @@ def fixed_effects(layout, *sizes):
 
 
 def large_category(n, levels):
-    """Within twice the time of fe(), which is a ratio of 1/2. Both have default errors."""
+    """Within twice the time of fe(), which is a ratio of 1/2. Only dummies default to HC3."""
     data = dense(n, 2).assign(g=pd.Categorical(at_random(n, levels)[0]))
-
-    def fit(group):
-        return el.ols(f"y ~ d | x0 + x1 + {group}", data).coef["d"]
-
-    return Race(partial(fit, "g"), {"our fe()": partial(fit, "fe(g)")}, 0.5)
+    dummies, absorbed = (f"y ~ d | x0 + x1 + {group}" for group in ("g", "fe(g)"))
+    peers, default = {"our fe()": partial(ols, absorbed, data)}, with_default_errors(dummies, data)
+    return Race(partial(ols, dummies, data), peers, 0.5, default=default)
 
 
 def iv_columns(data, p):

@@ -64,8 +64,8 @@ class Layout:
             atoms = [Atom(key, "basis", j, f"{label}[{s}]") for j, s in enumerate(value.labels)]
             return cls(node, atoms, atoms)
         levels = (False, True) if isinstance(value, Logical) else _levels(node, value)
-        full = [Atom(key, "level", j, f"{label}[{spell(v)}]") for j, v in enumerate(levels)]
         words = [spell(level) for level in levels]
+        full = [Atom(key, "level", j, f"{label}[{word}]") for j, word in enumerate(words)]
         if references and isinstance(value, Factor) and value.labelled:
             references = [label_of(value, word) for word in references]
         if references is not None:
@@ -215,6 +215,8 @@ class _Coder:
             else [(atom,) for atom in self._atoms(term, key)]
             for key in reversed(term)  # the first variable varies fastest
         ]
+        if len(choices) == 1:
+            return choices[0]
         return [tuple(chain.from_iterable(reversed(chosen))) for chosen in product(*choices)]
 
     def _atoms(self, term: Term, key: str) -> list[Atom]:
@@ -235,7 +237,7 @@ class _Coder:
 
 
 def column_name(column: Column) -> str:
-    return ":".join(atom.name for atom in column)
+    return ":".join([atom.name for atom in column])
 
 
 @dataclass(frozen=True, eq=False)

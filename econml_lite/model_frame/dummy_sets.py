@@ -37,11 +37,16 @@ class DummySet:
 def dummy_sets(columns: Sequence[Column]) -> list[DummySet]:
     members: dict[tuple[tuple[str, ...], Column], dict[tuple[int, ...], int]] = {}
     for j, column in enumerate(columns):
-        levels = [atom for atom in column if atom.kind == "level"]
-        partner = tuple(atom for atom in column if atom.kind != "level")
-        if levels:
-            found = members.setdefault((tuple(atom.key for atom in levels), partner), {})
-            found.setdefault(tuple(atom.position for atom in levels), j)
+        keys: tuple[str, ...] = ()
+        cell: tuple[int, ...] = ()
+        partner: Column = ()
+        for atom in column:
+            if atom.kind == "level":
+                keys, cell = (*keys, atom.key), (*cell, atom.position)
+            else:
+                partner = (*partner, atom)
+        if keys:
+            members.setdefault((keys, partner), {}).setdefault(cell, j)
     return [
         DummySet(keys, partner, list(found.values()), np.array(list(found)).T)
         for (keys, partner), found in members.items()

@@ -1,7 +1,7 @@
 """Data that is read in partitions: Parquet files and folders, and Dask DataFrames."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -133,11 +133,14 @@ class Parquet:
         options = {"schema": self.dataset.schema, "columns": fields, "use_threads": False}
 
         def run(number: int, piece: Any) -> list[Any]:
+            parts: Iterable[Any]
             if sum(group.num_rows for group in piece.row_groups) <= 2 * size:
-                batches = [piece.to_table(batch_size=2 * size, **options)]
+                parts = [piece.to_table(batch_size=2 * size, **options)]
             else:
                 batches = piece.to_batches(batch_size=size, batch_readahead=0, **options)
-            tables = (carrying(pa.table(batch), self.attrs) for batch in batches)
+                # After pa.table(batch), a few rows' categories would keep the whole batch alive.
+                parts = (pa.Table.from_batches([batch]) for batch in batches)
+            tables = (carrying(part, self.attrs) for part in parts)
             return [function((number << 20) + at, table) for at, table in enumerate(tables)]
 
         pieces = list(self._pieces(size))

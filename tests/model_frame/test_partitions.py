@@ -187,3 +187,16 @@ def test_cross_fitting_on_a_cluster_survives_the_loss_of_a_worker(data, cluster)
     assert not stopper.is_alive()
     assert process.exitcode not in (None, 0)
     pd.testing.assert_frame_equal(on_cluster, run(LinearRegression()), check_exact=True)
+
+
+def test_the_rows_kept_as_examples_do_not_hold_their_partitions(tmp_path):
+    import pyarrow as pa
+
+    rng, n = np.random.default_rng(0), 200_000
+    frame = pd.DataFrame({"x": rng.normal(size=n), "g": pd.Categorical(rng.choice(["a", "b"], n))})
+    frame.to_parquet(tmp_path / "a.parquet", row_group_size=n // 4)
+    source = sources.Parquet(tmp_path / "a.parquet")
+    before = pa.total_allocated_bytes()
+    kept = list(source.map(lambda _, rows: rows.take([0, 2]), ["x", "g"]))
+    assert kept[0].num_rows == 2
+    assert pa.total_allocated_bytes() - before < n  # the numbers alone took 8 bytes a row
