@@ -216,7 +216,7 @@ class _Coder:
             for key in reversed(term)  # the first variable varies fastest
         ]
         if len(choices) == 1:
-            return choices[0]
+            return list(choices[0])
         return [tuple(chain.from_iterable(reversed(chosen))) for chosen in product(*choices)]
 
     def _atoms(self, term: Term, key: str) -> list[Atom]:
