@@ -77,7 +77,7 @@ def separate_slopes(x: Part, split: Split) -> tuple[Part, GroupSlopes | None]:
     for (keys, rest), own in dummies.items():
         groups, values = _groups_of(x, keys, own), replace(x, columns=[rest]).array[:, 0]
         for other, columns in terms:
-            if other.count == groups.count and other.nested_in(groups):
+            if other.same_as(groups):
                 columns.append(values)
                 break
         else:

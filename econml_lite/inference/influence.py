@@ -173,11 +173,6 @@ class Influence:
         """Each row's leverage in the regressors alone."""
         return weighted(self.regressors.matrix.row_squares(self.regressors.root), self.weights)
 
-    @property
-    def leverage(self) -> Array:
-        earlier = self.earlier_leverage
-        return self.own_leverage if earlier is None else self.own_leverage + earlier
-
     def shares(self) -> Iterator[Array]:
         """The part of each estimate's variance that each row would give, were all equally noisy.
 

@@ -110,9 +110,7 @@ class Matrix:
         """X'WX and X'WY, in one pass."""
         check_memory(self.n_columns, self.n_columns, "The Gram matrix")
         mass, targets = self._mass(weights), self._per_stored_row(weighted(targets, weights))
-        gram, cross = self._total(
-            lambda rows, block: _moments(block, targets[rows], None if mass is None else mass[rows])
-        )
+        gram, cross = self._total(lambda at, block: _moments(block, targets[at], _at(mass, at)))
         return gram, cross
 
     def moments_by(

@@ -215,6 +215,10 @@ class Groups:
             return False
         return not sums(take_rows(self.homes(other.codes), self.codes) != other.codes)
 
+    def same_as(self, other: "Groups") -> bool:
+        """Whether the two put the same rows together, however they number them."""
+        return self.count == other.count and self.nested_in(other)
+
     def homes(self, labels: Array) -> Array:
         """Each group's mean label, which is its label if its rows share one."""
         return group_sums(labels, self.codes, self.count) / np.maximum(self.sizes, 1)

@@ -65,7 +65,7 @@ class LargeCategory:
         effects = {
             name: groups
             for name, groups in design.effects.items()
-            if not any(_are_same(groups, each.groups) for each in found)
+            if not any(groups.same_as(each.groups) for each in found)
         }
         is_single_with_slopes = len(found) == 1 and found[0].slopes
         if is_single_with_slopes and 0 < parameters(list(effects.values())) <= MOST_DUMMIES:
@@ -112,7 +112,7 @@ def _large_categories(design: Design) -> list[_Category]:
         margins = [x.variables.per_row(key).groups() for key in keys]
         groups = reduce(Groups.crossed, margins)
         covered = _covered(design, sets, dict(zip(keys, margins, strict=True)))
-        if () not in covered and not any(_are_same(groups, e) for e in design.effects.values()):
+        if () not in covered and not any(groups.same_as(e) for e in design.effects.values()):
             continue
         # A crossing holds its margins, which are left only with the slopes that it lacks.
         covered = {partner: own for partner, own in covered.items() if not taken.issuperset(own)}
@@ -148,16 +148,12 @@ def _covered(
         columns += [position[partner]] if partner in position else []
         implied = int(partner in spanned and partner not in position)
         for key, groups in margins.items():
-            is_effect = any(_are_same(groups, effect) for effect in design.effects.values())
+            is_effect = any(groups.same_as(effect) for effect in design.effects.values())
             if is_effect and not partner and all(each.keys != (key,) for each in own):
                 implied += groups.count - 1
         if len(columns) + implied >= n_cells(margins):
             found[partner] = columns
     return found
-
-
-def _are_same(first: Groups, second: Groups) -> bool:
-    return first.count == second.count and first.nested_in(second)
 
 
 def _after_dummies(effects: dict[str, Groups], part: Part) -> Part:
