@@ -24,8 +24,25 @@ class Effect(NamedTuple):
     estimate: float
     own: Array  # the positions of the columns that hold the variable
     by_column: Array  # in each coefficient, were every row's fitted index to stay as it is
-    by_row: Array | None = None  # in each row's fitted index; a linear model has none
-    parts: Array | None = None  # each row's effect less the average, times its weight in it
+    rows: Array | slice  # those that it averages over
+    by_row: Array | None = None  # in the fitted index of each of them; a linear model has none
+    parts: Array | None = None  # each one's effect less the average, times its weight in it
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The groups of rows that each have an average of their own."""
+
+    titles: Sequence[str]
+    codes: Array  # of each row; any will do for a row that is in no cell
+    shares: Array  # each row's weight in its cell's average, or zero
+
+    @cached_property
+    def members(self) -> Sequence[Array | slice]:
+        if len(self.titles) == 1:
+            return [slice(None)]
+        ends = np.cumsum(np.bincount(self.codes))[:-1]
+        return np.split(np.argsort(self.codes, kind="stable"), ends)
 
 
 class _Scenario(NamedTuple):
@@ -37,9 +54,13 @@ class _Scenario(NamedTuple):
     def times(self, coef: Array) -> Array:
         return self.matrix.matvec(coef[self.positions])
 
-    def totals(self, weights: Array, n_columns: int) -> Array:
-        totals = np.zeros(n_columns)
-        totals[self.positions] = self.matrix.crossprod(weights)
+    def totals(self, weights: Array, cells: Cells, n_columns: int) -> Array:
+        """Each column's weighted sum, with a row for each cell."""
+        totals = np.zeros((len(cells.titles), n_columns))
+        if len(totals) == 1:
+            totals[0, self.positions] = self.matrix.crossprod(weights)
+        else:
+            totals[:, self.positions] = self.matrix.group_sums(weights, cells.codes, len(totals))
         return totals
 
 
@@ -88,12 +109,12 @@ class IndexModel:
         return _Scenario(positions, self.scenarios.matrix(positions, values))
 
     def effects(
-        self, changes: Sequence[Change], at: Mapping[str, Value], shares: Mapping[str, Array]
+        self, changes: Sequence[Change], at: Mapping[str, Value], cells: Cells
     ) -> Iterator[tuple[str, str, Effect | None]]:
-        """The effect of each change, averaged with each of some sets of weights that sum to one.
+        """The effect of each change, averaged within each cell.
 
         The changes are of one variable, from one start. Each effect comes after its change's label
-        and its weights' title, and is None where it is not identified.
+        and its cell's title, and is None where it is not identified.
         """
         scenarios, (name, start) = self.scenarios, (changes[0].name, changes[0].before)
         positions, own = (scenarios.positions_of([name, *more]) for more in (at, ()))
@@ -102,7 +123,7 @@ class IndexModel:
         for change in tracked(changes, "Marginal effects"):
             left = [j for j in positions if change.zero_after.isdisjoint(scenarios.columns[j])]
             after = self._scenario(np.array(left or positions), {**at, name: change.after})
-            for title, effect in self._averages(change, own, observed, before, after, shares):
+            for title, effect in self._averages(change, own, observed, before, after, cells):
                 yield change.label, title, effect
 
     def _averages(
@@ -112,7 +133,7 @@ class IndexModel:
         observed: _Scenario,
         before: _Scenario,
         after: _Scenario,
-        shares: Mapping[str, Array],
+        cells: Cells,
     ) -> Iterator[tuple[str, Effect | None]]:
         coef = self._by_column(self.predictor)
         per_unit = 1.0 if change.step is None else 1 / change.step
@@ -135,21 +156,22 @@ class IndexModel:
                 by_row = effect * self.family.bend(middle)
                 low, high = slope - by_row / 2, slope + by_row / 2
 
-        for title, share in shares.items():
-            if unknown[share > 0].any():
+        share, n_columns = cells.shares * live * self.inflation, len(coef)
+        by_column = after.totals(share * high, cells, n_columns)
+        by_column -= before.totals(share * low, cells, n_columns)
+        if by_row is not None:
+            by_row = share * by_row
+            by_column -= observed.totals(by_row, cells, n_columns)
+        effect, unknown = share * effect, unknown & (cells.shares > 0)
+        for title, rows, gradient in zip(cells.titles, cells.members, by_column, strict=True):
+            estimate = float(effect[rows].sum())
+            if unknown[rows].any():
                 yield title, None
-                continue
-            even, share = share, share * live * self.inflation
-            estimate = float(share @ effect)
-            by_column = after.totals(share * high, len(coef)) - before.totals(
-                share * low, len(coef)
-            )
-            if by_row is not None:
-                by_column -= observed.totals(share * by_row, len(coef))
-                parts = share * effect - even * estimate
-                yield title, Effect(estimate, own, by_column, share * by_row, parts)
+            elif by_row is None:
+                yield title, Effect(estimate, own, gradient, rows)
             else:
-                yield title, Effect(estimate, own, by_column)
+                parts = effect[rows] - cells.shares[rows] * estimate
+                yield title, Effect(estimate, own, gradient, rows, by_row[rows], parts)
 
     def _identified(
         self, change: Change, observed: _Scenario, before: _Scenario, after: _Scenario

@@ -13,11 +13,10 @@ from ...formula.values import Factor, as_factor, spell
 from ...model_frame.group_controls import MANY_LEVELS
 from ...numerics.matrix import check_memory
 from ...numerics.partitioned import NEEDS_MEMORY, Partitioned
-from ...numerics.rows import Array
 from ..results import Fit
 from ..uncertainty import Uncertainty
 from .changes import NoEffect, changes, check_variable
-from .effects import Effect, IndexModel
+from .effects import Cells, Effect, IndexModel
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -95,15 +94,15 @@ class HasMargins:
         design = model.design
         if isinstance(design.y, Partitioned):
             raise DataError(f"margins() {NEEDS_MEMORY}")
-        settings, (shares, groups) = _settings(model, at), _shares(model, by)
-        if len(settings) * len(shares) > MOST_CELLS:
+        settings, (cells, groups) = _settings(model, at), _cells(model, by)
+        if len(settings) * len(groups) > MOST_CELLS:
             raise FormulaError(f"at= and by= make over {MOST_CELLS} combinations. Use fewer.")
 
         found: dict[str, tuple[Effect, dict[str, Any]]] = {}
         passed_over: list[str] = []
         for name, ends in _wanted(model, variables).items():
             try:
-                own, refusals = _effects_of(model, name, ends, settings, shares, groups)
+                own, refusals = _effects_of(model, name, ends, settings, cells, groups)
             except DataError as undefined:
                 if variables is not None:
                     raise
@@ -121,7 +120,7 @@ class HasMargins:
             method=f"{self.method}, marginal effects",
             formula=self.formula,
             outcome=self.outcome,
-            nobs=int(np.count_nonzero(sum(shares.values()))),
+            nobs=int(np.count_nonzero(cells.shares)),
             names=list(found),
             estimates=np.array([effect.estimate for effect in effects]),
             **self._margins_uncertainty(effects).fields(),
@@ -139,7 +138,7 @@ def _effects_of(
     name: str,
     ends: Any,
     settings: Sequence[Mapping[str, Any]],
-    shares: Mapping[str, Array],
+    cells: Cells,
     groups: Mapping[str, Mapping[str, Any]],
 ) -> tuple[dict[str, tuple[Effect, dict[str, Any]]], list[str]]:
     """Each effect by its name in the table, with its row of the grid; and why any are missing."""
@@ -150,15 +149,15 @@ def _effects_of(
             wanted = list(changes(scenarios, name, ends, at))
         except NoEffect as reason:
             return {}, [str(reason)]
-        for what, title, effect in model.effects(wanted, at, shares):
+        for what, title, effect in model.effects(wanted, at, cells):
             where = {**setting, **groups[title]}
             label = f"{what} | {_title(where)}" if where else what
             if effect is None:
                 refusals.append(label)
             else:
                 found[label] = effect, {"effect of": what, **where}
-            if model.family is not None:  # each keeps a derivative for every row
-                check_memory(model.design.nobs, len(found), "margins()")
+            if model.family is not None:  # each keeps a derivative for every row of its cell
+                check_memory(model.design.nobs // len(groups), len(found), "margins()")
     return found, [_UNIDENTIFIED.format(listing(refusals))] if refusals else []
 
 
@@ -192,23 +191,25 @@ def _settings(model: IndexModel, at: Any) -> list[dict[str, Any]]:
     return [dict(zip(at, values, strict=True)) for values in product(*lists)]
 
 
-def _shares(model: IndexModel, by: Any) -> tuple[dict[str, Array], dict[str, dict[str, Any]]]:
-    """For each group, the weight of each row in its average, and the values that define it."""
+def _cells(model: IndexModel, by: Any) -> tuple[Cells, dict[str, dict[str, Any]]]:
+    """The groups to average within and, by title, the values that define each."""
     table, weights = model.design.table, model.weights
+    cell = np.zeros(len(weights), dtype=np.intp)
     if by is None:
-        return {"": weights / weights.sum()}, {"": {}}
+        return Cells([""], cell, weights / weights.sum()), {"": {}}
     names = [table.check_option("by", n) for n in (by if isinstance(by, list | tuple) else [by])]
     factors: list[Factor] = [as_factor(model.scenarios.in_sample(table.column(n))) for n in names]
     codes = pd.DataFrame({name: each.codes for name, each in zip(names, factors, strict=True)})
-    cells = codes[(codes >= 0).all(axis=1) & (weights > 0)].drop_duplicates().sort_values(names)
-    if not 0 < len(cells) <= MOST_CELLS:
+    counted = (codes >= 0).all(axis=1).to_numpy() & (weights > 0)
+    grouped = codes[counted].groupby(list(codes))
+    if not 0 < grouped.ngroups <= MOST_CELLS:
         raise FormulaError(
-            f"by= forms {len(cells):,} groups from {listing(names)}, and it takes from 1 to "
+            f"by= forms {grouped.ngroups:,} groups from {listing(names)}, and it takes from 1 to "
             f"{MOST_CELLS}. Add a coarser column to the data, or use at=."
         )
-    shares, groups = {}, {}
-    for cell in cells.to_numpy():
-        where = {name: f.levels[j] for name, f, j in zip(names, factors, cell, strict=True)}
-        share = weights * (codes.to_numpy() == cell).all(axis=1)
-        shares[_title(where)], groups[_title(where)] = share / share.sum(), where
-    return shares, groups
+    cell[counted], groups = grouped.ngroup(), {}
+    for row in np.flatnonzero(counted)[np.unique(cell[counted], return_index=True)[1]]:
+        where = {name: f.levels[f.codes[row]] for name, f in zip(names, factors, strict=True)}
+        groups[_title(where)] = where
+    weights = weights * counted
+    return Cells(list(groups), cell, weights / np.bincount(cell, weights)[cell]), groups

@@ -1,9 +1,11 @@
 """What marginal effects need from a nonlinear fit: the rows to average over, and the errors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from ...errors import plural
 from ...inference.influence import Influence
@@ -13,8 +15,9 @@ from ...inference.variances.base import Variance
 from ...inference.variances.independent import Robust
 from ...inference.variances.information import InverseInformation
 from ...numerics.absorb import absorb
-from ...numerics.matrix import Matrix
-from ...numerics.rows import Array, Groups, crossprod, group_sums, side_by_side
+from ...numerics.rows import Array, Groups, group_sums
+from ...numerics.sparse_matrix import dummies
+from .directions import Directions, Levels, lots
 from .estimation import Estimate, Remaining
 from .existence import predictor
 from .groups import short_categories
@@ -80,38 +83,61 @@ class Averages:
         found, n_slopes = self.found, len(effects[0].by_column)
         slopes = slice(len(found.coef) - n_slopes, None)
         influence = found.influence(slopes, variance.needs_leverage)
-        by_row = side_by_side(*(np.asarray(effect.by_row)[self.fitted] for effect in effects))
+        by_row = partial(self._by_row, effects)
         mix = influence.mix @ np.transpose([effect.by_column for effect in effects])
-        mix += influence.regressors.coordinates(by_row)
+        for lot in lots(len(found.index), len(effects)):
+            mix[:, lot] += influence.regressors.coordinates(by_row(lot))
         main = replace(influence, mix=_own_parts(mix, influence, effects))
         uncertainty = variance.assess(main)
 
-        directions = replace(influence, mix=mix).directions()
+        directions = Directions.of(replace(influence, mix=mix))
         if influence.effects:  # their errors move each row's index too
-            directions += self._between(by_row / found.weights[:, None], influence.effects)
-        covariance = uncertainty.covariance - _sandwich(variance, influence, main.directions())
+            moved = self._between(
+                lambda lot: by_row(lot) / found.weights[:, None], len(effects), influence.effects
+            )
+            directions = directions.plus(moved)
+        covariance = uncertainty.covariance - _sandwich(variance, influence, Directions.of(main))
         if self.correction.method:
             # Few rows give an effect a far from linear error, which the groups' spread shows.
-            short = list(self.correction.groups.values())
-            directions -= self._between(directions, short)
+            directions = self._within(directions, list(self.correction.groups.values()))
             covariance += self._spread_of_groups(effects)
         elif not self.correction.groups:
             covariance += self._hidden_in_clusters(directions, influence, variance)
         covariance += _sandwich(variance, influence, directions)
         return replace(uncertainty, covariance=covariance, form=None, source=None)
 
-    def _between(self, values: Array, groups: Sequence[Groups]) -> Array:
-        return values - absorb([values], groups, self.found.weights).left
+    def _by_row(self, effects: Sequence[Effect], lot: slice) -> Array:
+        """Some effects' derivatives in each fitted row's index, side by side."""
+        columns = np.zeros((len(effects[lot]), len(self.fitted)))
+        for column, effect in zip(columns, effects[lot], strict=True):
+            column[effect.rows] = effect.by_row
+        return (columns if self.fitted.all() else columns.compress(self.fitted, axis=1)).T
+
+    def _between(
+        self, columns: Callable[[slice], Array], count: int, groups: Sequence[Groups]
+    ) -> Levels:
+        """What the groups explain of `count` columns, which are built a lot at a time."""
+        weights = self.found.weights
+        found = [
+            absorb([columns(lot)], groups, weights).levels for lot in lots(len(weights), count)
+        ]
+        members = sparse.hstack([dummies(each.codes, each.count) for each in groups], format="csr")
+        return Levels(members, np.hstack([np.vstack(each) for each in found]))
+
+    def _within(self, directions: Directions, groups: Sequence[Groups]) -> Directions:
+        members, values = self._between(directions.columns, directions.shape[1], groups)
+        return directions.plus(Levels(members, -values))
 
     def _spread_of_groups(self, effects: Sequence[Effect]) -> Array:
         whole = self.rows.whole
         groups = (short_categories(whole) | whole.effects).get(next(iter(self.correction.groups)))
-        parts = side_by_side(*(np.asarray(effect.parts) for effect in effects))
-        totals = parts if groups is None else group_sums(parts, groups.codes, groups.count)
+        codes = np.arange(whole.nobs) if groups is None else groups.codes
+        count = whole.nobs if groups is None else groups.count
+        totals = np.array([group_sums(each.parts, codes[each.rows], count) for each in effects]).T
         return totals.T @ totals
 
     def _hidden_in_clusters(
-        self, directions: Array, influence: Influence, variance: Variance
+        self, directions: Directions, influence: Influence, variance: Variance
     ) -> Array | float:
         """An effect inside a cluster makes its scores sum to zero, so its noise is taken by row."""
         design = self.rows.design
@@ -122,7 +148,7 @@ class Averages:
         ]
         if not nested or variance.short_name == "CR1":  # which is to agree with other packages
             return 0.0
-        within, by_row = directions - self._between(directions, nested), Robust("HC1")
+        within, by_row = self._within(directions, nested), Robust("HC1")
         added = _sandwich(by_row, influence, directions) - _sandwich(by_row, influence, within)
         grows = np.diag(added) > 0  # rows are not independent, so no error may shrink by this
         return added * np.outer(grows, grows)
@@ -138,7 +164,8 @@ def _own_parts(mix: Array, influence: Influence, effects: Sequence[Effect]) -> A
     return own
 
 
-def _sandwich(variance: Variance, influence: Influence, directions: Array) -> Array:
+def _sandwich(variance: Variance, influence: Influence, directions: Directions) -> Array:
+    matrix, bread = directions.as_product()
     if isinstance(variance, InverseInformation):
-        return crossprod(directions, directions, influence.weights)
-    return variance.of_sums(Matrix.of(directions), variance.scores(influence))
+        return Robust().of_sums(matrix, np.sqrt(influence.weights), bread)
+    return variance.of_sums(matrix, variance.scores(influence), bread)

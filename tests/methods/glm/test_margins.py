@@ -129,3 +129,19 @@ def test_the_plot_has_a_curve_for_each_group(data):
     assert first.get_xdata().tolist() == [-1, 0, 1]
     np.testing.assert_allclose(first.get_ydata(), margins.coef.filter(like="g=p"))
     plt.close("all")
+
+
+@pytest.mark.parametrize("effects", ["", " + fe(firm)", " + fe(firm) + fe(g)", " + factor(firm)"])
+@pytest.mark.parametrize("verb", ["logit", "poisson"])
+def test_groups_effects_add_up_to_the_whole_when_built_in_lots(verb, effects, data, monkeypatch):
+    rows = data.assign(cell=pd.qcut(data.z, 7, labels=False))
+    fit = el.fit(f"y ~ t * x + a{effects}", rows, verb, weights="w", vcov="CR1", cluster="firm")
+    whole, at_once = fit.margins("x"), fit.margins("x", by="cell")
+    monkeypatch.setattr("econml_lite.methods.glm.directions.CELLS_AT_ONCE", 2 * len(rows))
+    in_lots = fit.margins("x", by="cell")
+    shares = (rows.groupby("cell").w.sum() / rows.w.sum()).to_numpy()
+
+    assert shares @ in_lots.estimates == pytest.approx(whole.estimates[0])
+    assert in_lots.covariance == pytest.approx(at_once.covariance)
+    if verb == "poisson":  # a short panel's logit adds the spread about each cell's own average
+        assert shares @ in_lots.covariance @ shares == pytest.approx(whole.covariance[0, 0])
