@@ -24,6 +24,7 @@ from ..formula.values import (
     spell,
 )
 from ..numerics.rows import Array
+from ..numerics.threads import as_long_as, in_shares
 from .sample import Variables
 
 MAX_CONTRAST_LEVELS = 100
@@ -257,12 +258,15 @@ class Products:
         size = len(range(*rows.indices(self.variables.n_stored)))
         block = np.empty((len(self.columns), size))
         shifts = np.zeros(len(block)) if self.shift is None else self.shift
-        for out, column, shift in zip(block, self.columns, shifts, strict=True):
-            factors = [self._read(atom, rows) for atom in column] or [1.0]
-            value = factors[0]
-            for factor in factors[1:]:
-                value = np.multiply(value, factor, out=out, dtype=float)
-            np.subtract(value, shift, out=out, dtype=float)
+
+        def fill(positions: Sequence[int]) -> None:
+            for j in positions:
+                value, *others = [self._read(atom, rows) for atom in self.columns[j]] or [1.0]
+                for factor in others:
+                    value = np.multiply(value, factor, out=block[j], dtype=float)
+                np.subtract(value, shifts[j], out=block[j], dtype=float)
+
+        in_shares(fill, range(len(block)), as_long_as(size, len(block)))
         return block.T
 
     def select(self, columns: Array) -> "Products":

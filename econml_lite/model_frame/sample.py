@@ -26,6 +26,7 @@ from ..formula.values import (
     take,
 )
 from ..numerics.rows import Array, Groups
+from ..numerics.threads import as_long_as, in_threads
 from .sharing import once
 
 
@@ -49,8 +50,12 @@ class Variables:
         if self.index is not None:
             cells = Groups.of(self.index[rows])
             index, rows = cells.codes, self.index[rows[cells.examples()]]
-        values = {k: once((take, v, rows), partial(take, v, rows)) for k, v in self.values.items()}
-        return Variables(values, index, len(rows))
+
+        def fewer(value: Value) -> Value:
+            return once((take, value, rows), partial(take, value, rows))
+
+        taken = in_threads(fewer, self.values.values(), len(rows))
+        return Variables(dict(zip(self.values, taken, strict=True)), index, len(rows))
 
 
 class Sample:
@@ -146,9 +151,15 @@ class Sample:
         for key, value in values.items():
             if not is_column(value):
                 raise not_a_column(nodes[key])
-            if not once((_is_clean, value), partial(_is_clean, value)):
-                self._inspect(nodes[key], value if cells is None else take(value, cells.codes))
         size = self.table.n_rows if cells is None else cells.count
+        clean = in_threads(
+            lambda value: once((_is_clean, value), partial(_is_clean, value)),
+            values.values(),
+            as_long_as(size, len(values)),
+        )
+        for (key, value), is_clean in zip(values.items(), clean, strict=True):
+            if not is_clean:
+                self._inspect(nodes[key], value if cells is None else take(value, cells.codes))
         return Variables(values, None if cells is None else cells.codes, size, evaluator.counts)
 
     def drop_incomplete(self) -> None:

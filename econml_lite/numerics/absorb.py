@@ -212,8 +212,9 @@ def singletons(effects: Sequence[Groups]) -> Array:
     if not any(1 in groups.sizes for groups in effects):
         return alone
     # Once a group has one row left, the sum of its rows' positions says which.
-    positions = np.arange(len(alone))
-    left = [np.array([g.sizes, group_sums(positions, g.codes, g.count)], int) for g in effects]
+    positions = np.arange(len(alone), dtype=float)
+    totals = in_threads(lambda g: group_sums(positions, g.codes, g.count), effects, len(alone))
+    left = [np.array([g.sizes, total], int) for g, total in zip(effects, totals, strict=True)]
     changed = [np.arange(groups.count) for groups in effects]
     while True:
         found = [total[at[size[at] == 1]] for (size, total), at in zip(left, changed, strict=True)]

@@ -3,7 +3,7 @@
 One effect needs only means. Two are solved directly if one has few levels, and more by iteration.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -20,7 +20,7 @@ from .rows import (
     row_blocks,
     side_by_side,
 )
-from .threads import in_shares, in_threads
+from .threads import in_shares, in_threads, shares
 
 TOLERANCE = 1e-11  # as a share of a column's spread
 MAX_STEPS = 10_000
@@ -138,28 +138,44 @@ def _by_conjugate_gradients(
     overlap |= {(a, a): sparse.diags_array(a.mass(weights), dtype=float) for a in others}
     # Once the units are swept out, the Gram matrix of the other dummies is gram - links'links.
     gram = sparse.block_array([[overlap[a, b] for b in others] for a in others], format="csr")
-    links = sparse.hstack([overlap[units, groups] for groups in others], format="csr")
+    tables = [overlap[units, groups] for groups in others]
+    links = tables[0] if len(tables) == 1 else sparse.hstack(tables, format="csr")
     root = np.sqrt(units.mass(weights))[:, None]
     links.data /= np.repeat(root, np.diff(links.indptr))
-    back = links.T
     diagonal = gram.diagonal() - np.bincount(links.indices, links.data**2, links.shape[1])
-    scale = np.where(diagonal > SINGULAR * gram.diagonal(), diagonal, np.inf) ** -0.5
+    scale = np.where(diagonal > SINGULAR * gram.diagonal(), diagonal, np.inf)[:, None] ** -0.5
+    runs = shares(units.count, n_rows)
+    pieces = [_rows_of(links, run) for run in runs]
+
+    def back(by_unit: Callable[[int], Array]) -> Array:
+        """links'v, from each run of units' part of v."""
+        return sum(in_threads(lambda j: pieces[j].T @ by_unit(j), range(len(runs)), n_rows))
 
     def times_gram(scaled: Array) -> Array:
-        coef = scale * scaled
-        return scale * (gram @ coef - back @ (links @ coef))
+        coef = scale * scaled.reshape(len(scale), -1)
+        return (scale * (gram @ coef - back(lambda j: pieces[j] @ coef))).ravel()
 
-    system = LinearOperator(gram.shape, times_gram, dtype=float)
+    # All the columns make one system, so that each step reads the links once.
+    unit_sums = np.ascontiguousarray(sums[0] / root)
+    cross = scale * (np.vstack(sums[1:]) - back(lambda j: unit_sums[runs[j]]))
+    system = LinearOperator((cross.size, cross.size), times_gram, dtype=float)
     steps = 1 + PASSES * n_rows * len(others) // (links.nnz + gram.nnz)
     if isinstance(units.codes, Partitioned):  # `within` cannot take over
         steps = MAX_STEPS
-    solve = partial(cg, system, rtol=0, atol=TOLERANCE, maxiter=steps)
-    cross = np.vstack(sums[1:]) - back @ (sums[0] / root)
-    found, unfinished = zip(*in_threads(solve, scale * cross.T, n_rows), strict=True)
-    if any(unfinished):
+    found, unfinished = cg(system, cross.ravel(), rtol=0, atol=TOLERANCE, maxiter=steps)
+    if unfinished:
         return None
-    coef = (scale * found).T
-    return [(sums[0] / root - links @ coef) / root, *_split(coef, others)]
+    coef = scale * found.reshape(cross.shape)
+    explained = np.vstack(in_threads(lambda piece: piece @ coef, pieces, n_rows))
+    return [(unit_sums - explained) / root, *_split(coef, others)]
+
+
+def _rows_of(table: sparse.csr_array, rows: slice) -> sparse.csr_array:
+    """A run of rows, without the copy that slicing makes."""
+    starts = table.indptr[rows.start : rows.stop + 1]
+    entries = slice(starts[0], starts[-1])
+    parts = table.data[entries], table.indices[entries], starts - starts[0]
+    return sparse.csr_array(parts, shape=(len(starts) - 1, table.shape[1]))
 
 
 def _overlap(weights: Array | None, pair: tuple[Groups, Groups]) -> sparse.csr_array:
@@ -174,8 +190,21 @@ def _overlap(weights: Array | None, pair: tuple[Groups, Groups]) -> sparse.csr_a
 def _sparse_table(
     first: Array, second: Array, shape: tuple[int, int], weights: Array | None
 ) -> sparse.csr_array:
-    mass = np.ones(len(first)) if weights is None else weights
-    return sparse.csr_array((mass, (first.astype(np.int32), second.astype(np.int32))), shape=shape)
+    """Rows in the same cell stay apart if that is rare, since adding them up takes a sort."""
+    members = first.astype(np.int32), np.arange(len(first) + 1, dtype=np.int32)
+
+    def by_first(values: Array) -> sparse.csc_array:
+        return sparse.csr_array((values, *members), shape=(len(first), shape[0])).tocsc()
+
+    cells = by_first(second.astype(np.int32))
+    mass = np.ones(len(first)) if weights is None else by_first(weights).data
+    table = sparse.csr_array((mass, cells.data, cells.indptr), shape=shape)
+    sample = table[::100]
+    apart = sample.nnz
+    sample.sum_duplicates()
+    if sample.nnz <= 0.95 * apart:
+        table.sum_duplicates()
+    return table
 
 
 def by_within(

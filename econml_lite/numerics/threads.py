@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -147,11 +147,17 @@ def in_threads(job: Callable[[Any], Result], items: Collection[Any], n_rows: int
     return [results[position] for position in range(len(items))]
 
 
-def in_shares(job: Callable[[Any], Result], items: Sequence[Any], n_rows: int) -> list[Result]:
-    """`job` on each of a few runs of the items, in threads.
+def as_long_as(n_rows: int, n_columns: int) -> int:
+    """The rows that a job on each of many columns is worth. Short ones gain nothing."""
+    return n_rows * max(n_columns // 16, 1) if n_rows >= LONG // 8 else n_rows
 
-    The runs do not depend on the machine, so neither does the rounding in a sum over them.
-    """
-    count = min(len(items), MOST_THREADS) if n_rows >= LONG else 1
-    ends = [len(items) * share // count for share in range(count + 1)]
-    return in_threads(job, [items[start:end] for start, end in pairwise(ends)], n_rows)
+
+def shares(n_items: int, n_rows: int) -> list[slice]:
+    """A few runs of the items. They do not depend on the machine, nor then does any rounding."""
+    count = min(n_items, MOST_THREADS) if n_rows >= LONG else 1
+    return list(starmap(slice, pairwise(n_items * share // count for share in range(count + 1))))
+
+
+def in_shares(job: Callable[[Any], Result], items: Sequence[Any], n_rows: int) -> list[Result]:
+    """`job` on each of a few runs of the items, in threads."""
+    return in_threads(job, [items[run] for run in shares(len(items), n_rows)], n_rows)
