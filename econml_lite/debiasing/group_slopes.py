@@ -15,9 +15,10 @@ from ..learning.folds import WHOLE_GROUPS, Split
 from ..model_frame.coding import Column
 from ..model_frame.group_controls import MANY_LEVELS, ROWS_PER_CELL, ROWS_TO_SPARE
 from ..model_frame.part import Part
+from ..numerics.absorb import without_remnants
 from ..numerics.effect_levels import by_within
 from ..numerics.least_squares import negligible
-from ..numerics.rows import Array, Groups, centred_squares, sums_of_squares
+from ..numerics.rows import Array, Groups, centred_squares
 
 Dummies = dict[tuple[tuple[str, ...], Column], list[Column]]  # by categories and what they multiply
 
@@ -45,8 +46,7 @@ class GroupSlopes:
         squares, centre, mass = centred_squares(values, weights)
         left = by_within(values - centre, terms, weights).demeaned
         floor = negligible(np.sqrt(squares), np.abs(centre) * np.sqrt(mass))
-        # An absorbed column must not live on as rounding error.
-        return left * (np.sqrt(sums_of_squares(left, weights)) > 10 * floor), values - left
+        return without_remnants(left, floor, weights), values - left
 
 
 def separate_slopes(x: Part, split: Split) -> tuple[Part, GroupSlopes | None]:

@@ -62,10 +62,14 @@ def absorb(
         left = _less_effects(columns, centre, codes, levels)
         left = swept[0].less_slopes(left, weights) if swept else left
     floor = negligible(np.sqrt(squares), np.abs(centre) * np.sqrt(mass))
-    survives = np.sqrt(sums_of_squares(left, weights)) > 10 * floor
-    if not survives.all():  # an absorbed column must not live on as rounding error
-        left = left * survives
+    left = without_remnants(left, floor, weights)
     return Absorbed(left, [levels[0] + centre, *levels[1:]], squares, floor)
+
+
+def without_remnants(left: Array, floor: Array, weights: Array | None) -> Array:
+    """An absorbed column must not live on as rounding error."""
+    survives = np.sqrt(sums_of_squares(left, weights)) > 10 * floor
+    return left if survives.all() else left * survives
 
 
 def absorb_beside(
