@@ -21,12 +21,13 @@ from ...inference.partial_out import absorb_effects, drop_redundant_instruments,
 from ...inference.results import from_design
 from ...inference.uncertainty import Caution, Uncertainty
 from ...inference.variances.base import Variance
+from ...inference.variances.independent import Classical
 from ...model_frame.design import INTERCEPT, Design
 from ...model_frame.redundant import dropped_controls_note
 from ...numerics.absorb import absorb
 from ...numerics.distribution import FEWEST_BEYOND, LARGEST_HEAP, Distribution, Recentred, silverman
 from ...numerics.least_squares import LeastSquares
-from ...numerics.matrix import check_memory
+from ...numerics.matrix import Matrix, check_memory
 from ...numerics.rows import Array, side_by_side, weighted
 from .regression_fit import OneQuantileFit, QuantileProcessFit, describe_process
 
@@ -67,12 +68,15 @@ def unconditional_regression(
     design: Design, variance: Variance, taus: Sequence[float]
 ) -> UnconditionalFit | QuantileProcessFit:
     check_memory(design.nobs, len(taus) * (len(design.d) + 8), "The covariance across quantiles")
-    distribution, width = Distribution.of(design.y, design.weights), silverman(design.y)
-    rifs = [Recentred(distribution, tau, width) for tau in taus]
     with design.threads():
+        distribution, width = Distribution.of(design.y, design.weights), silverman(design.y)
+        rifs = [Recentred(distribution, tau, width) for tau in taus]
         names, notes, mean, solutions = _regress(design, variance, [rif.values for rif in rifs])
         joint = _uncertainty(design, variance, rifs, solutions)
 
+    errors = str(variance)
+    if isinstance(variance, Classical):
+        errors += ", taking the quantile and the density as known"
     fits, own = [], np.arange(len(joint.covariance)).reshape(len(taus), -1)
     for rif, solution, positions in zip(rifs, solutions, own, strict=True):
         facts = {
@@ -80,7 +84,7 @@ def unconditional_regression(
             "Outcome there": f"{rif.quantile:,.5g}",
             "Density there": f"{rif.density:.3g}",
             "Bandwidth": f"{width:,.3g}",
-            "Standard errors": str(variance),
+            "Standard errors": errors,
         }
         fit = UnconditionalFit(
             method=METHOD,
@@ -142,12 +146,27 @@ def _regress(
 def _uncertainty(
     design: Design, variance: Variance, rifs: Sequence[Recentred], solutions: Sequence[Solution]
 ) -> Uncertainty:
-    """The regression's own error, and that of the quantile and density behind its outcome."""
     regressions = [Influence.of(solution) for solution in solutions]
+    if isinstance(variance, Classical):
+        joint = variance.assess(*regressions)
+    else:
+        joint = _with_quantile_and_density(design, variance, rifs, regressions)
+    quantile = np.repeat(range(len(rifs)), regressions[0].n_estimates)
+    for at, rif in enumerate(rifs):
+        if reason := _no_density(rif):
+            joint = joint.withholding(Caution(quantile == at, reason))
+    return joint
+
+
+def _with_quantile_and_density(
+    design: Design, variance: Variance, rifs: Sequence[Recentred], regressions: Sequence[Influence]
+) -> Uncertainty:
+    """The regression's own error, and that of the quantile and density behind its outcome."""
+    mean = Influence.of_regression(Matrix(np.ones((design.nobs, 1))), design.y, design.weights)
     influences, k = [], regressions[0].n_estimates
     for rif, regression in zip(rifs, regressions, strict=True):
-        means = (Influence.of_means(rows, None, design.weights) for rows in rif.errors().T)
-        influences += [regression, *(replace(each, asymptotic=False) for each in means)]
+        residuals = rif.errors().T / rif.distribution.shares
+        influences += [regression, *(replace(mean, residual=each) for each in residuals)]
     found = variance.assess(*influences)
 
     def coefficients(outcome: Array) -> Array:
@@ -160,12 +179,7 @@ def _uncertainty(
         for rif, error in zip(rifs, quantile_errors, strict=True)
     ]
     mix = block_diag(*(np.c_[np.eye(k), each.by_quantile, each.by_density] for each in allowances))
-    joint = widened(combined(found, mix), block_diag(*(each.unseen for each in allowances)))
-    quantile = np.repeat(range(len(rifs)), k)
-    for at, rif in enumerate(rifs):
-        if reason := _no_density(rif):
-            joint = joint.withholding(Caution(quantile == at, reason))
-    return joint
+    return widened(combined(found, mix), block_diag(*(each.unseen for each in allowances)))
 
 
 def _no_density(rif: Recentred) -> str | None:
