@@ -1,23 +1,26 @@
 """Numbers for each row and each estimate, kept as a few small matrices of coefficients.
 
 How a row moves a term's share is always a number of the row's own, such as its residual, times a
-combination of its controls. Adding up estimates then touches the coefficients alone, and the rows
-are spelled out once, a block at a time.
+combination of its controls. Adding up estimates then touches the coefficients alone, and a
+variance needs only sums over the rows of those numbers times the controls.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial, reduce
 
 import numpy as np
+from scipy.sparse import coo_array
 
 from ...model_frame.design import Design
 from ...numerics.matrix import BLOCK_ROWS, Matrix, check_memory
-from ...numerics.rows import Array, Groups, side_by_side, take_rows
-from ...numerics.threads import in_shares
+from ...numerics.rows import Array, Groups, side_by_side, take_rows, typical_row
+from ...numerics.threads import in_shares, in_threads
 from .comparison import Comparison
 from .terms import Terms
 
 BLOCK_CELLS = 2**17
+SMALLEST_SHARE = 1e-6  # of the squares that cancel in a variance; with less, too few digits remain
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,14 +39,18 @@ class Arranged:
     @classmethod
     def of(cls, design: Design, comparison: Comparison, terms: Terms) -> "Arranged":
         order, groups = np.arange(design.nobs), [slice(0, design.nobs)]
-        matrix, swept = terms.matrix.joined(design.d.matrix()), terms.swept
-        if comparison.members is None:
-            return cls(order, groups, matrix, swept, design.weights)
-        first, second = map(np.flatnonzero, comparison.members)
-        order, groups = np.r_[first, second], [slice(0, len(first)), slice(len(first), design.nobs)]
-        swept = swept and Groups(swept.codes[order], swept.count)
+        if comparison.members is not None:
+            first, second = map(np.flatnonzero, comparison.members)
+            order = np.r_[first, second]
+            groups = [slice(0, len(first)), slice(len(first), design.nobs)]
+        part = terms.part
+        if terms.dummied or (part.variables.index is None and not part.sparse):
+            matrix = _gathered([*terms.blocks(), *design.d.blocks()], order)
+        else:  # repeated rows and sparse columns stay as they are
+            matrix = part.matrix().joined(design.d.matrix()).take(order)
+        swept = terms.swept and Groups(terms.swept.codes[order], terms.swept.count)
         weights = None if design.weights is None else design.weights[order]
-        return cls(order, groups, matrix.take(order), swept, weights)
+        return cls(order, groups, matrix, swept, weights)
 
     @property
     def everyone(self) -> slice:
@@ -52,6 +59,11 @@ class Arranged:
     @property
     def n_features(self) -> int:
         return self.matrix.n_columns + (self.swept.count if self.swept else 0)
+
+    @cached_property
+    def sizes(self) -> Array:
+        """Each column's root mean square."""
+        return np.sqrt(self.matrix.column_squares(None) / self.matrix.n_rows)
 
     def corner(self, rows: slice, n_columns: int | None = None) -> Matrix:
         """The matrix's first columns in these rows, without a copy if it is stored in full."""
@@ -83,14 +95,37 @@ class Arranged:
             values += coef[k:][self.swept.codes[rows]]
         return values
 
-    def blocks(self) -> Iterator[slice]:
-        """Short runs of rows, each within one group."""
+    def combine_by(self, coef: Array, rows: slice, values: Array, clusters: Groups) -> Array:
+        """The sum within each cluster of `combine` times `values`. `clusters` are arranged too."""
+        codes, k = clusters.codes[rows], self.matrix.n_columns
+        totals = self.corner(rows).group_sums(values, codes, clusters.count) @ coef[:k]
+        if self.swept is not None:
+            shape = clusters.count, self.swept.count
+            totals += coo_array((values, (codes, self.swept.codes[rows])), shape) @ coef[k:]
+        return totals
+
+    def blocks(self, group: slice) -> list[slice]:
+        """Short runs of a group's rows."""
         size = max(BLOCK_CELLS // self.matrix.n_columns, BLOCK_ROWS)
         if self.matrix.index is not None:  # every block would work through all the distinct rows
             size = max(4 * size, self.matrix.n_stored)
-        for group in self.groups:
-            for start in range(group.start, group.stop, size):
-                yield slice(start, min(start + size, group.stop))
+        starts = range(group.start, group.stop, size)
+        return [slice(start, min(start + size, group.stop)) for start in starts]
+
+
+def _gathered(blocks: Sequence[Array], order: Array) -> Matrix:
+    """An intercept and these columns, with their rows in this order, in a single copy."""
+    columns = [column for block in blocks for column in np.atleast_2d(block.T)]
+    check_memory(len(order), 1 + len(columns), "The decomposition")
+    shift = np.r_[0.0, [typical_row(column) for column in columns]]
+    stored = np.empty((len(shift), len(order)))
+    stored[0] = 1
+
+    def fill(j: int) -> None:
+        np.subtract(columns[j - 1].take(order), shift[j], out=stored[j])
+
+    in_threads(fill, range(1, len(shift)), len(order))
+    return Matrix(stored.T, None, shift)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +134,9 @@ class Multiplier:
 
     rows: slice
     values: Array
+
+    def at(self, rows: slice) -> Array:
+        return self.values[rows.start - self.rows.start : rows.stop - self.rows.start]
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +154,17 @@ class ByRow:
         coef[0] = multiples  # on the intercept
         return cls(sample, {multiplier: coef}, len(multiples))
 
+    @classmethod
+    def beside(cls, parts: Sequence["ByRow"]) -> "ByRow":
+        """The estimates of each part in turn."""
+        sample, ends = parts[0].sample, np.cumsum([each.n_estimates for each in parts]).tolist()
+        multipliers = dict.fromkeys(key for each in parts for key in each.coefficients)
+        coefficients = {key: np.zeros((sample.n_features, ends[-1])) for key in multipliers}
+        for each, end in zip(parts, ends, strict=True):
+            for multiplier, coef in each.coefficients.items():
+                coefficients[multiplier][:, end - each.n_estimates : end] = coef
+        return cls(sample, coefficients, ends[-1])
+
     def plus(self, other: "ByRow", times: float = 1.0) -> "ByRow":
         total = dict(self.coefficients)
         for multiplier, coef in other.coefficients.items():
@@ -127,23 +176,33 @@ class ByRow:
         coefficients = {multiplier: linear(coef) for multiplier, coef in self.coefficients.items()}
         return ByRow(self.sample, coefficients, n_estimates)
 
-    def block(self, rows: slice) -> Array:
-        total = None
-        for multiplier, coef in self.coefficients.items():
-            if multiplier.rows.start <= rows.start < multiplier.rows.stop:
-                values = self.sample.combine(coef, rows)
-                values *= multiplier.values[rows.start - multiplier.rows.start :][
-                    : len(values), None
-                ]
-                total = values if total is None else np.add(total, values, out=total)
-        return np.zeros((rows.stop - rows.start, self.n_estimates)) if total is None else total
+    def _covering(self, rows: slice) -> dict[Multiplier, Array]:
+        """What applies to some rows of one group."""
+        return {
+            multiplier: coef
+            for multiplier, coef in self.coefficients.items()
+            if multiplier.rows.start <= rows.start < multiplier.rows.stop
+        }
+
+    def _block(self, rows: slice) -> Array:
+        covering = self._covering(rows)
+        if not covering:
+            return np.zeros((rows.stop - rows.start, self.n_estimates))
+        values = np.array([multiplier.at(rows) for multiplier in covering])
+        combined = self.sample.combine(np.hstack(list(covering.values())), rows).T
+        return np.einsum(
+            "mei,mi->ei", combined.reshape(len(values), self.n_estimates, -1), values
+        ).T
+
+    def _blocks(self) -> list[slice]:
+        return [rows for group in self.sample.groups for rows in self.sample.blocks(group)]
 
     def squares(self, chosen: Array) -> Array:
         """Each estimate's sum of squares over a mask of the arranged rows."""
         total = np.zeros(self.n_estimates)
-        for rows in self.sample.blocks():
+        for rows in self._blocks():
             if chosen[rows].any():
-                total += chosen[rows] @ self.block(rows) ** 2
+                total += chosen[rows] @ self._block(rows) ** 2
         return total
 
     def array(self) -> Array:
@@ -151,22 +210,47 @@ class ByRow:
         order = self.sample.order
         check_memory(len(order), 4 * self.n_estimates, "The decomposition by term")
         arranged = np.empty((len(order), self.n_estimates), order="F")
-        for rows in self.sample.blocks():
-            arranged[rows] = self.block(rows)
+        for rows in self._blocks():
+            arranged[rows] = self._block(rows)
         position = np.empty_like(order)
         position[order] = np.arange(len(order))
         return take_rows(arranged, position)
 
+    def totals(self, clusters: Groups) -> Array:
+        """Groups x clusters x estimates: the sum of each group's rows in each cluster."""
+        sample = self.sample
+        clusters = Groups(clusters.codes[sample.order], clusters.count)
+        totals = np.zeros((len(sample.groups), clusters.count, self.n_estimates))
+        for own, rows in zip(totals, sample.groups, strict=True):
+            for multiplier, coef in self._covering(rows).items():
+                own += sample.combine_by(coef, rows, multiplier.at(rows), clusters)
+        return totals
 
-def cross_products(*parts: ByRow) -> Array:
-    """The Gram matrix of these estimates side by side."""
-    count, sample = sum(each.n_estimates for each in parts), parts[0].sample
+    def gram(self) -> Array:
+        """The sums of products of the estimates' columns."""
+        return np.sum([self._gram_in(group) for group in self.sample.groups], axis=0)
 
-    def in_blocks(blocks: Sequence[slice]) -> Array:
-        total = np.zeros((count, count))
-        for rows in blocks:
-            block = side_by_side(*(each.block(rows) for each in parts))
-            total += block.T @ block
-        return total
+    def _gram_in(self, group: slice) -> Array:
+        """Unless the estimates are few, it is quicker to sum first, and combine afterwards."""
+        sample, covering = self.sample, self._covering(group)
+        if sample.swept is None and 0 < len(covering) * sample.n_features < 2 * self.n_estimates:
+            coef = np.vstack(list(covering.values()))
+            products = self._summed(partial(self._multiplied_features, list(covering)), group)
+            gram, lengths = coef.T @ products @ coef, np.sqrt(np.diag(products))
+            if (np.diag(gram) >= SMALLEST_SHARE * (lengths @ np.abs(coef)) ** 2).all():
+                return gram
+        return self._summed(self._block, group)
 
-    return np.sum(in_shares(in_blocks, list(sample.blocks()), len(sample.order)), axis=0)
+    def _multiplied_features(self, multipliers: Sequence[Multiplier], rows: slice) -> Array:
+        features = self.sample.corner(rows).to_array().T
+        values = np.array([multiplier.at(rows) for multiplier in multipliers])
+        return np.multiply(values[:, None], features, order="C").reshape(-1, values.shape[1]).T
+
+    def _summed(self, columns: Callable[[slice], Array], group: slice) -> Array:
+        """The Gram matrix of some columns, which are made a block of rows at a time."""
+
+        def in_blocks(blocks: Sequence[slice]) -> Array:
+            return reduce(np.add, (block.T @ block for block in map(columns, blocks)))
+
+        shares = in_shares(in_blocks, self.sample.blocks(group), len(self.sample.order))
+        return np.sum(shares, axis=0)

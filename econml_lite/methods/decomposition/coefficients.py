@@ -31,10 +31,11 @@ def short_regression(design: Design, variance: Variance) -> Coefficients:
     return _partialled(design, Targets.of(design), intercept, variance, with_effects=False)
 
 
-def long_regression(design: Design, variance: Variance) -> Coefficients:
+def long_regression(design: Design, variance: Variance, reported: bool = True) -> Coefficients:
+    """Unless it is `reported`, it only shows what the data support, which needs no leverages."""
     within = absorb_effects(design)
     controls = within.design.x.matrix(design.intercept)
-    return _partialled(design, within.targets, controls, variance, within.rank)
+    return _partialled(design, within.targets, controls, variance, within.rank, reported=reported)
 
 
 def _partialled(
@@ -44,6 +45,7 @@ def _partialled(
     variance: Variance,
     absorbed: int = 0,
     with_effects: bool = True,
+    reported: bool = True,
 ) -> Coefficients:
     controls = LeastSquares(matrix, targets.values, design.weights)
     used = controls.rank + absorbed
@@ -51,7 +53,9 @@ def _partialled(
     left, _ = drop_redundant_instruments(targets.holding(controls.residuals).check())
     leverage = None
     if variance.needs_leverage:
-        leverage = controls.leverage() + (effects_leverage(design) if with_effects else 0)
+        leverage = effects_leverage(design) if with_effects else 0.0
+        if reported:
+            leverage = leverage + controls.leverage()
     effects = list(design.effects.values()) if with_effects else []
     solution = solve(Score(left.y, left.d, None, used, leverage, controls, effects), design.weights)
     return Coefficients(solution.coef, Influence.of(solution), controls.kept)

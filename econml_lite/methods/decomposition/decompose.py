@@ -120,7 +120,8 @@ def decompose(
 
 
 def _of_means(design: Design, variance: Variance, comparison: Comparison) -> Decomposition:
-    short, long = short_regression(design, variance), long_regression(design, variance)
+    short = short_regression(design, variance)
+    long = long_regression(design, variance, reported=comparison.reference == POOLED)
     both = variance.assess(short.influence, long.influence)
     evidence = Evidence(design, variance, comparison, both)
     title = "Gelbach" if comparison.members is None else "Oaxaca-Blinder"
@@ -144,7 +145,8 @@ def _at_quantiles(
     design: Design, variance: Variance, comparison: Comparison, taus: Sequence[float]
 ) -> Decomposition:
     comparison.require_population("tau=")
-    short, long = short_regression(design, variance), long_regression(design, variance)
+    short = short_regression(design, variance)
+    long = long_regression(design, variance, reported=False)
     both = variance.assess(short.influence, long.influence)
     evidence, sample = Evidence(design, variance, comparison, both), Sample(design, comparison)
     gaps = quantile_gaps(sample.quantiles(taus), by_logit(sample, comparison, taus), evidence)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from ...inference.influence import Influence
 from ...inference.uncertainty import Caution, Uncertainty
@@ -10,8 +11,8 @@ from ...inference.variances.base import Variance
 from ...inference.variances.jackknife import MANY_CLUSTERS, Jackknife
 from ...inference.variances.sums_of_means import jackknife_of_means
 from ...model_frame.design import Design
-from ...numerics.rows import Array, side_by_side, weighted
-from .by_row import ByRow, cross_products
+from ...numerics.rows import Array, Groups, group_sums, side_by_side, weighted
+from .by_row import ByRow
 from .comparison import Comparison
 
 
@@ -30,10 +31,7 @@ class Evidence:
     def assess(self, rows: Array) -> Uncertainty:
         if self._rows_are_independent:
             return self._limited(Uncertainty(rows.T @ rows))
-        variance, members = self.variance, self.comparison.members
-        sides = (
-            side_by_side(np.ones(len(rows))) if members is None else 1.0 * side_by_side(*members)
-        )
+        variance, sides = self.variance, self._sides
         if isinstance(variance, Jackknife) and self._has_closed_form:
             (clusters,), mass = variance.clusters.values(), weighted(sides, self.design.weights)
             found = jackknife_of_means(rows.T, list(mass.T[:, None]), clusters, variance.kind)
@@ -43,9 +41,23 @@ class Evidence:
         return self._limited(variance.assess(*each))
 
     def assess_parts(self, *parts: ByRow) -> Uncertainty:
+        rows, variance = ByRow.beside(parts), self.variance
         if self._rows_are_independent:
-            return self._limited(Uncertainty(cross_products(*parts)))
-        return self.assess(side_by_side(*(each.array() for each in parts)))
+            return self._limited(Uncertainty(rows.gram()))
+        if not (isinstance(variance, Jackknife) and self._has_closed_form):
+            return self.assess(rows.array())
+        # A group's rows in one cluster are left out together, so they can stand as a single row.
+        (clusters,), sides = variance.clusters.values(), weighted(self._sides, self.design.weights)
+        mass = block_diag(*group_sums(sides, clusters.codes, clusters.count).T)
+        cells = Groups(np.tile(np.arange(clusters.count), len(mass)), clusters.count)
+        totals = np.concatenate(rows.totals(clusters)).T
+        return self._limited(jackknife_of_means(totals, list(mass[:, None]), cells, variance.kind))
+
+    @property
+    def _sides(self) -> Array:
+        """A dummy for each group."""
+        members = self.comparison.members
+        return 1.0 * side_by_side(*members) if members else side_by_side(np.ones(self.design.nobs))
 
     @property
     def _rows_are_independent(self) -> bool:

@@ -41,9 +41,12 @@ class Parts:
 
     def summed(self, blocks: Sequence[Sequence[int]]) -> "Parts":
         """The sum of the estimates at each list of positions."""
+        members = np.zeros((len(self.values), len(blocks)))
+        for j, block in enumerate(blocks):
+            members[block, j] = 1
 
         def sums(array: Array) -> Array:
-            return np.stack([array[..., block].sum(axis=-1) for block in blocks], axis=-1)
+            return array @ members
 
         return Parts(
             sums(self.values),
@@ -223,8 +226,7 @@ class Regression:
         for _ in range(2):  # the second round removes the rounding error of the first
             left = weighted(fit.matrix.matvec(relations), self._weights)
             relations -= root @ (root.T @ fit.matrix.crossprod(left))
-        whole = self._sample.matrix
-        size = np.sqrt(whole.column_squares(None)[: len(root)] / whole.n_rows) @ np.abs(relations)
+        size = self._sample.sizes[: len(root)] @ np.abs(relations)
         return relations / np.where(size > 0, size, 1)
 
     @cached_property

@@ -4,6 +4,7 @@ Each dummy has 1 / (the number of levels) taken off. The fit is the same, but a 
 are then deviations from their simple mean, which joins the intercept (Yun 2005).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,8 +14,7 @@ from ...formula.terms import Model, Term
 from ...model_frame.coding import Column, code_terms
 from ...model_frame.design import INTERCEPT, Design
 from ...model_frame.part import Part
-from ...numerics.matrix import Matrix
-from ...numerics.rows import Array, Groups, side_by_side
+from ...numerics.rows import Array, Groups
 
 MAX_DUMMY_CELLS = 2**26
 
@@ -24,7 +24,8 @@ class Terms:
     """The intercept is the first column and the first term. The largest effect has no columns."""
 
     labels: list[str]
-    matrix: Matrix
+    part: Part  # the columns of the terms that are no fixed effects
+    dummied: Sequence[Groups]  # the smaller fixed effects, whose dummies follow those columns
     owners: Array  # each column's term
     swept: Groups | None  # the largest fixed effect, which is the last term
 
@@ -44,14 +45,14 @@ class Terms:
         terms = {term: columns for term, columns in terms.items() if columns}
         part = _centred(design, terms)
         labels = [INTERCEPT, *map(model.label, terms), *(_label(model, name) for name in effects)]
-        widths = [1, *map(len, terms.values())]
-        if not effects:
-            return cls(labels, part.matrix(), np.repeat(range(len(widths)), widths), None)
-        dummies = [_centred_dummies(design.effects[name]) for name in effects[:-1]]
-        widths += [each.shape[1] for each in dummies]
-        matrix = Matrix.with_intercept(side_by_side(part.array, *dummies))
-        owners = np.repeat(range(len(widths)), widths)
-        return cls(labels, matrix, owners, design.effects[effects[-1]])
+        dummied = [design.effects[name] for name in effects[:-1]]
+        widths = [1, *map(len, terms.values()), *(groups.count - 1 for groups in dummied)]
+        swept = design.effects[effects[-1]] if effects else None
+        return cls(labels, part, dummied, np.repeat(range(len(widths)), widths), swept)
+
+    def blocks(self) -> list[Array]:
+        """Arrays that hold the columns after the intercept."""
+        return [*self.part.blocks(), *map(_centred_dummies, self.dummied)]
 
 
 def _as_categories(model: Model, term: Term) -> frozenset[str]:
@@ -112,7 +113,7 @@ def _centred(design: Design, terms: dict[Term, list[Column]]) -> Part:
 
 
 def _centred_dummies(groups: Groups) -> Array:
-    return (groups.codes[:, None] == np.arange(1, groups.count)) - 1 / groups.count
+    return (groups.codes == np.arange(1, groups.count)[:, None]).T - 1 / groups.count
 
 
 def _check_size(design: Design, smaller: list[str]) -> None:
