@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..numerics.category import thin_columns
 from ..numerics.grouped_gram import grouped_gram
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
@@ -64,6 +65,7 @@ def regress(
         or width <= NARROW
         or matrix.n_stored < matrix.n_rows  # the regression needs only the distinct rows
         or clusters.count * width > min(matrix.n_rows, MOST_CELLS // width)
+        or 2 * thin_columns(matrix).sum() > k  # a category's dummies are left out cell by cell
     ):
         return LeastSquares(matrix, targets, weights), None
 

@@ -1,15 +1,17 @@
 """A regression seen cluster by cluster: the sums behind the jackknife and the bootstrap."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from ..numerics import leave_out
 from ..numerics.absorb import absorb
+from ..numerics.category import Category, disjoint_columns
 from ..numerics.grouped_gram import grouped_gram
+from ..numerics.leave_out import Batch, ByGrams, ByRows, LeftOut
+from ..numerics.leave_out_levels import ByLevels
 from ..numerics.matrix import Matrix, PartitionedMatrix, check_memory
 from ..numerics.partitioned import Partitioned, by_row, summed
 from ..numerics.rows import Array, Groups, side_by_side, take_rows, weighted
@@ -21,15 +23,22 @@ MOST_DUMMY_CELLS = 2**20
 MOST_GRAM_CELLS = 2**25
 MOST_PRODUCTS = 2e8
 THIN_LEVELS = 100  # with fewer rows than this for each, dummies matter enough to be worth more
-BATCH_CELLS = 2**22
+# A category is instead swept out, cell by cell, within these limits.
+FEWEST_LEVELS = 16
+FREE_CELLS = 2**16
+ROWS_PER_CELL = 8  # past the free cells, which keeps the work small beside the regression's
+MOST_PAIRED = 2**11  # clusters or levels, whichever are fewer
+BATCH_CELLS = 2**19
+LOT = 32  # estimates at a time, since all of them for every cluster may not fit in memory
+UNSEEN_SHARE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class ClusteredRegression:
-    """`spans` are the orthonormal columns Q in mutually orthogonal blocks, the regressors last.
+    """Q is any `category`, then the `spans`: mutually orthogonal blocks, with the regressors last.
 
     An effect nested in the clusters leaves with its cluster, and so needs no column. One that
-    crosses them gets dummies or, if it is too large, is `held` at its estimate from all the rows.
+    crosses them gets columns or, if it is too large, is `held` at its estimate from all the rows.
     """
 
     spans: Sequence[Orthonormal]
@@ -37,14 +46,42 @@ class ClusteredRegression:
     clusters: Groups
     held: Sequence[Groups]
     overlap: Array | None = None  # of the dummies with regressors that are not quite orthogonal
+    category: Category | None = None
+    is_turned: bool = False  # whether the category was taken out of one of the spans
+    turn: Array | None = None  # to Q's coordinates from the regressors', if they held the category
 
     @classmethod
     def of(
         cls, influence: Influence, regressors: Orthonormal, clusters: Groups
     ) -> "ClusteredRegression":
-        nested = [e for e in influence.effects if e is clusters or e.nested_in(clusters)]
-        crossing = sorted((e for e in influence.effects if e not in nested), key=lambda e: e.count)
-        spans = [span for span in (influence.controls, regressors) if span and span.rank]
+        """With the largest category, among the effects or the columns, set apart if that pays."""
+        nested, crossing = _nested_and_crossing(influence.effects, clusters)
+        spans, weights = _spans(influence, regressors), influence.weights
+        if crossing and not (nested or influence.asymptotic or with_slopes(crossing)):
+            *smaller, largest = crossing
+            width = sum(span.rank for span in spans) + sum(effect.count for effect in smaller)
+            cells = min(influence.n_rows, clusters.count * largest.count)
+            is_cheap = cells <= max(FREE_CELLS, influence.n_rows / ROWS_PER_CELL)
+            if is_cheap and _can_sweep(largest.count, width, clusters):
+                category = Category.of(largest, weights)
+                if not smaller:
+                    return cls(spans, weights, clusters, [], category=category)
+                is_cheap = min(influence.n_rows, cells * width) * width**2 <= 10 * MOST_PRODUCTS
+                if is_cheap and (dummies := _dummies(smaller, [largest], weights)):
+                    spans = [dummies, *spans] if dummies.rank else spans
+                    return cls(spans, weights, clusters, [], category=category)
+        found = cls.with_dummies(influence, regressors, clusters)
+        if found.overlap is None and regressors is influence.regressors:
+            return found._with_own_category()
+        return found
+
+    @classmethod
+    def with_dummies(
+        cls, influence: Influence, regressors: Orthonormal, clusters: Groups
+    ) -> "ClusteredRegression":
+        """With every column in the `spans`."""
+        nested, crossing = _nested_and_crossing(influence.effects, clusters)
+        spans = _spans(influence, regressors)
         for n_exact in range(len(crossing), 0, -1):
             width = sum(span.rank for span in spans) + sum(e.count for e in crossing[:n_exact])
             products = min(influence.n_rows, clusters.count * width) * width**2
@@ -59,6 +96,29 @@ class ClusteredRegression:
                 return cls(spans, influence.weights, clusters, crossing[n_exact:], overlap)
         return cls(spans, influence.weights, clusters, crossing)
 
+    def _with_own_category(self) -> "ClusteredRegression":
+        """The same Q, turned so that any category among the widest span's columns stands apart."""
+        at = int(np.argmax([span.rank for span in self.spans]))
+        span = self.spans[at]
+        found = disjoint_columns(span.matrix, span.root.any(axis=1))
+        if found is None or not _can_sweep(
+            found.n_columns, self.rank - found.n_columns, self.clusters
+        ):
+            return self
+        category = Category.of(Groups(found.codes, found.n_columns), self.weights, found.values)
+        others = span.matrix.select(found.others).to_array()
+        means = category.coordinates(others, self.weights)
+        left = Matrix(others - weighted(take_rows(means, category.codes), category.values))
+        rest = Orthonormal.spanning(left, self.weights)
+        spans, turn = [*self.spans[:at], rest, *self.spans[at + 1 :]], None
+        if at == len(spans) - 1:
+            root = span.root[found.others]
+            on_rest = rest.coordinates(weighted(left.to_array(), self.weights)) @ root
+            on_levels = weighted(span.root[found.columns], category.lengths) + means @ root
+            between = np.zeros((self.rank - span.rank, span.rank))
+            turn = np.vstack([on_levels, between, on_rest])
+        return replace(self, spans=spans, category=category, is_turned=True, turn=turn)
+
     @cached_property
     def root(self) -> Array:
         root = block_diag(*(span.root for span in self.spans))
@@ -71,69 +131,157 @@ class ClusteredRegression:
 
     @property
     def rank(self) -> int:
+        """Of the spans."""
         return self.root.shape[1]
+
+    @property
+    def n_levels(self) -> int:
+        return self.category.count if self.category else 0
 
     def padded(self, mix: Array) -> Array:
         """Combinations of the regressors, as combinations of all the columns."""
-        return np.vstack([np.zeros((self.rank - len(mix), mix.shape[1])), mix])
+        if self.turn is not None:
+            return self.turn @ mix
+        return np.vstack([np.zeros((self.n_levels + self.rank - len(mix), mix.shape[1])), mix])
 
     def sums(self, values: Array) -> Array:
-        """Q'Wv within each cluster."""
+        """Q'Wv within each cluster, for the spans."""
         values, groups = weighted(values, self.weights), self.clusters
         totals = [s.matrix.group_sums(values, groups.codes, groups.count) for s in self.spans]
         return np.hstack(totals) @ self.root
 
+    def unseen(self, chosen: Array, mix: Array, residual: Array) -> Array:
+        """Which estimates have a part that only one of the `chosen` clusters knows about."""
+        found = np.zeros(mix.shape[1], dtype=bool)
+        for _, batch in self.batches(chosen, side_by_side(residual), 1, len(found) > LOT):
+            for start in range(0, len(found) if batch.may_be_singular else 0, LOT):
+                some = mix[:, start : start + LOT]
+                alone = batch.of(self.padded(some)).alone
+                found[start : start + LOT] |= is_unseen(alone, (some**2).sum(axis=0))
+        return found
+
     def leave_out(
-        self, chosen: Array, mix: Array, outcomes: Array, power: float, known: Array | None = None
-    ) -> Iterator[tuple[Array, leave_out.LeftOut]]:
-        """Batches of the `chosen` clusters, each with what leaving them out in turn would do.
+        self, chosen: Array, mix: Array, outcomes: Array, power: float
+    ) -> Iterator[tuple[Array, LeftOut]]:
+        for at, batch in self.batches(chosen, outcomes, power, False):
+            yield at, batch.of(self.padded(mix))
+
+    def batches(
+        self, chosen: Array, outcomes: Array, power: float, reused: bool, known: Array | None = None
+    ) -> Iterator[tuple[Array, Batch]]:
+        """The `chosen` clusters, some at a time, each in the smallest space that holds it.
 
         `known` has each cluster's Gram matrix of the controls, the regressors and the outcomes.
         """
-        mix, sizes = self.padded(mix), self.clusters.sizes
         parts = [*(span.matrix for span in self.spans), Matrix.of(outcomes)]
         root = block_diag(self.root, np.eye(outcomes.shape[1]))
-        small = chosen & (sizes < self.rank) & (not isinstance(outcomes, Partitioned))
-
+        if self.category:
+            yield from self._by_levels(chosen, parts, root, power, known)
+            return
+        small = chosen & (self.clusters.sizes < self.rank) & (not isinstance(outcomes, Partitioned))
         if len(large := np.flatnonzero(chosen & ~small)):
-            check_memory(len(large) * len(root), len(root), "The cluster jackknife")
-            codes = self.clusters.codes
-            if len(large) < self.clusters.count:
-                position = np.full(self.clusters.count, len(large))
-                position[large] = np.arange(len(large))
-                codes, known = take_rows(position, codes), None if known is None else known[large]
-            grams = grouped_gram(parts, self.weights, codes, len(large), known)
+            grams = self._grams(large, parts, known)
             for batch in _batches(len(large), len(root) ** 2):
-                yield large[batch], leave_out.from_grams(root.T @ grams[batch] @ root, mix, power)
+                yield large[batch], ByGrams(_turned(grams[batch], root), self.rank, power, reused)
         if small.any():
-            for clusters, rows in self._padded_rows(small, parts, mix.shape[1]):
-                yield clusters, leave_out.from_rows(rows @ root, mix, power)
+            for clusters, rows in self._padded_rows(small, parts, root):
+                yield clusters, ByRows(rows, self.rank, power, reused)
+
+    def _positions(self, members: Array) -> Array:
+        """Each row's cluster, as a position among `members`. The others come one past the last."""
+        if len(members) == self.clusters.count:
+            return self.clusters.codes
+        position = np.full(self.clusters.count, len(members))
+        position[members] = np.arange(len(members))
+        return take_rows(position, self.clusters.codes)
+
+    def _grams(self, members: Array, parts: Sequence[Matrix], known: Array | None) -> Array:
+        width = sum(part.n_columns for part in parts)
+        check_memory(len(members) * width, width, "The cluster jackknife")
+        if known is not None and len(members) < len(known):
+            known = known[members]
+        return grouped_gram(parts, self.weights, self._positions(members), len(members), known)
+
+    def _by_levels(
+        self, chosen: Array, parts: Sequence[Matrix], root: Array, power: float, known: Array | None
+    ) -> Iterator[tuple[Array, Batch]]:
+        assert self.category is not None
+        members = np.flatnonzero(chosen)
+        grams = self._grams(members, parts, known)
+        cells, shares = self.category.in_groups(
+            self._positions(members), len(members), parts, self.weights
+        )
+        sums = cells.values @ root
+        for batch, at, real in _padded(cells.sizes, len(root), max(len(root), LOT)):
+            own = sums[at]
+            own[~real] = 0
+            pieces = cells.levels[at], shares[at] * real, own, _turned(grams[batch], root)
+            yield members[batch], ByLevels(*pieces, cells.n_levels, self.rank, power)
 
     def _padded_rows(
-        self, chosen: Array, parts: Sequence[Matrix], n_estimates: int
+        self, chosen: Array, parts: Sequence[Matrix], root: Array
     ) -> Iterator[tuple[Array, Array]]:
-        """Clusters of about one size, with their rows padded with zeros to equal length."""
+        """Clusters of about one size, with their rows of Q and of the outcomes."""
         codes, sizes = self.clusters.codes, self.clusters.sizes * chosen
         members = np.flatnonzero(chosen[codes])
         members = members[np.argsort(codes[members], kind="stable")]
         parts = [part.take(members) for part in parts]
+        roots = np.split(root, np.cumsum([part.n_columns for part in parts[:-1]]))
         scale = np.ones(len(members)) if self.weights is None else np.sqrt(self.weights[members])
-        starts, size_class = np.cumsum(sizes) - sizes, np.frexp(sizes)[1]
-        for each in np.unique(size_class[chosen]):
-            alike = np.flatnonzero(size_class == each)
-            steps = np.arange(sizes[alike].max())
-            for batch in _batches(len(alike), self.rank * max(len(steps), n_estimates)):
-                clusters = alike[batch]
-                real = steps < sizes[clusters, None]
-                at = (starts[clusters, None] + steps * real).ravel()
-                rows = np.hstack([part.take(at).to_array() for part in parts])
-                rows *= (scale[at] * real.ravel())[:, None]
-                yield clusters, rows.reshape(len(clusters), len(steps), -1)
+        for clusters, at, real in _padded(sizes, LOT // 8, len(root)):
+            rows = np.zeros((at.size, root.shape[1]))
+            for part, own in zip(parts, roots, strict=True):
+                used = np.flatnonzero(own.any(axis=0))
+                columns = slice(used[0], used[-1] + 1)
+                rows[:, columns] += part.take(at.ravel()).matvec(own[:, columns])
+            rows *= (scale[at] * real).reshape(-1, 1)
+            yield clusters, rows.reshape(*at.shape, -1)
+
+
+def is_unseen(alone: Array, variances: Array) -> Array:
+    """Which estimates have a part that only one cluster knows about."""
+    return (np.einsum("gii->gi", alone) > UNSEEN_SHARE * variances).any(axis=0)
+
+
+def _spans(influence: Influence, regressors: Orthonormal) -> list[Orthonormal]:
+    return [span for span in (influence.controls, regressors) if span and span.rank]
+
+
+def _nested_and_crossing(
+    effects: Sequence[Groups], clusters: Groups
+) -> tuple[list[Groups], list[Groups]]:
+    nested = [effect for effect in effects if effect is clusters or effect.nested_in(clusters)]
+    return nested, sorted((e for e in effects if e not in nested), key=lambda e: e.count)
+
+
+def _can_sweep(n_levels: int, width: int, clusters: Groups) -> bool:
+    """Each cluster then needs a system of `width` columns, which small ones may not repay."""
+    is_repaid = clusters.count * width <= max(len(clusters.codes), MOST_DUMMY_CELLS / width)
+    fits = clusters.count * width**2 <= MOST_GRAM_CELLS
+    is_paired = min(n_levels, clusters.count) <= MOST_PAIRED
+    return n_levels >= FEWEST_LEVELS and is_repaid and fits and is_paired
+
+
+def _turned(grams: Array, root: Array) -> Array:
+    return root.T @ (grams.reshape(-1, len(root)) @ root).reshape(len(grams), len(root), -1)
 
 
 def _batches(count: int, cells_each: int) -> Iterator[slice]:
     size = max(BATCH_CELLS // cells_each, 1)
     return (slice(start, start + size) for start in range(0, count, size))
+
+
+def _padded(sizes: Array, more_rows: int, width: int) -> Iterator[tuple[Array, Array, Array]]:
+    """Groups of about one size, with their members' positions, and which are not padding."""
+    starts, size_class = np.cumsum(sizes) - sizes, np.frexp(sizes)[1]
+    for each in np.unique(size_class[sizes > 0]):
+        alike = np.flatnonzero(size_class == each)
+        alike = alike[np.argsort(sizes[alike], kind="stable")]
+        for batch in _batches(len(alike), (sizes[alike[-1]] + more_rows) * width):
+            groups = alike[batch]
+            steps = np.arange(sizes[groups[-1]])
+            real = steps < sizes[groups, None]
+            yield groups, starts[groups, None] + steps * real, real
 
 
 def _dummies(

@@ -75,7 +75,7 @@ class Uncertainty:
             self,
             covariance=self.covariance[np.ix_(at, at)],
             own_df=None if self.own_df is None else self.own_df[at],
-            form=self.form and self.form.of(np.eye(len(self.covariance))[at]),
+            form=self.form and self.form.take(at),
             cautions=[Caution(about[at], text) for about, text in self.cautions],
             source=None,
         )
@@ -106,7 +106,7 @@ class Uncertainty:
         if self.own_df is None:
             return self.covariance, 1.0, self.df
         covariance, df = self.covariance, float(self.own_df.min())
-        if self.form is not None:
+        if self.form is not None and self.form.has_joint_df:
             covariance, df = self.form.covariance(), min(self.form.df(), self.df)
         left = df - len(covariance) + 1
         return covariance, left / df if left > 0 else np.nan, left

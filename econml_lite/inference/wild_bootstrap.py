@@ -143,7 +143,7 @@ def bootstrap_test(
     shift = direction / (mix @ mix)
     if influence.instrumented:
         shift = influence.instrumented[1] @ (influence.mix.T @ mix / (mix @ mix))
-    regression = ClusteredRegression.of(influence, influence.regressors, clusters)
+    regression = ClusteredRegression.with_dummies(influence, influence.regressors, clusters)
     reach, mix = regression.sums(direction), regression.padded(mix[:, None])[:, 0]
     moments = [regression.sums(influence.residual), regression.sums(shift)]
     scores = [each @ mix for each in moments]

@@ -139,7 +139,6 @@ def test_approximations_are_close_and_announced(monkeypatch):
     changes = [
         (jackknife, "MANY_CLUSTERS", 100),
         (clustered_regression, "MOST_DUMMY_CELLS", 0),
-        (jackknife, "MOST_FORM_CELLS", 0),
     ]
     for module, name, value in changes:
         monkeypatch.setattr(module, name, value)

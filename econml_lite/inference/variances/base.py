@@ -115,7 +115,7 @@ class Variance:
             return found.joint_test()
         first, count = self.estimate(influences[0]), len(influences)
         _, factor, df = first.joint_test()
-        if first.form is None or not first.form.rescale:
+        if first.form is None or not (first.form.rescale and first.form.has_joint_df):
             return found.covariance, factor, df
         # Each coefficient has had its own scale, where a joint test needs theirs together.
         together = np.kron(np.eye(count), first.form.scaling() / first.form.own_scale())

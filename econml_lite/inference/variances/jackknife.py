@@ -12,20 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ...model_frame.design import Design
-from ...numerics import leave_out
 from ...numerics.absorb import parameters
 from ...numerics.matrix import Matrix
 from ...numerics.rows import Array, Groups, crossprod, side_by_side, take_rows, weighted
 from .. import support
-from ..clustered_regression import ClusteredRegression
-from ..influence import Influence, Orthonormal
-from ..satterthwaite import UNSEEN, QuadraticForm
+from ..deletions import Deletions
+from ..influence import Influence
+from ..satterthwaite import QuadraticForm
 from ..uncertainty import Caution, Uncertainty
 from .clustered import Clustered, two_way
 from .independent import Robust
 
 MANY_CLUSTERS = 2000  # beyond this, those with under an even share of 2,000 count as light
-MOST_FORM_CELLS = 2**24
 
 LIGHT = (
     "The jackknife is approximate: it ignores the leverage of clusters that hold under "
@@ -156,82 +154,36 @@ def _leave_each_out(influence: Influence, clusters: Groups, kind: str) -> _Chang
     if not heavy.any():
         return _Changes(changes, np.ones(k), np.full(k, np.inf), None, np.zeros(k, bool), remarks)
 
-    terms = _Terms.of(influence, clusters, heavy, kind)
+    deletions = Deletions.of(influence, clusters, heavy, kind)
+    terms = deletions.effects(np.eye(k), with_moments=kind != "CR3")
     changes[heavy] = terms.changes[heavy]
     if influence.asymptotic:  # groups' intercepts and slopes that were fitted after the learners
         fitted = max(influence.partialled - max(parameters(influence.effects), 1), 0)
         changes[heavy] *= np.sqrt(influence.n_rows / max(influence.n_rows - fitted, 1))
-    alone = terms.alone
-    if terms.regression.held:
+    alone, regression = terms.alone, deletions.regression
+    if regression.held:
         remarks.append(HELD)
         if shares is None:
             shares = influence.shares_of(clusters)
-        alone |= support.is_dominated(terms.regression, shares)
-        changes[heavy] *= _undo_shrinkage(influence, terms.regression.held)
+        alone |= support.is_dominated(regression, shares)
+        changes[heavy] *= _undo_shrinkage(influence, regression.held)
+    if kind == "CR3":
+        return _Changes(changes, np.ones(k), np.full(k, np.inf), None, alone, remarks)
 
-    n_light = int(np.count_nonzero(~heavy))
-    mean = np.maximum(terms.variances.sum(axis=0) + np.diag(light), UNSEEN * np.diag(target))
-    scale = np.sqrt(np.diag(target) / mean) if kind == "jackknife" else np.ones(k)
-    form, spread = None, (terms.variances / mean) ** 2
-    own_df = 1 / np.maximum(
-        spread.sum(axis=0) + (np.diag(light) / mean) ** 2 / max(n_light, 1), 1e-300
+    form = QuadraticForm(
+        value=changes.T @ changes,
+        target=target,
+        light=light,
+        n_light=int(np.count_nonzero(~heavy)),
+        rescale=kind == "jackknife",
+        terms=terms.products or deletions,
+        combinations=np.eye(k),
+        known=terms.moments,
     )
-    if terms.pieces and kind != "CR3":
-        own, reach = (np.concatenate(each) for each in zip(*terms.pieces, strict=True))
-        value, rescale = changes.T @ changes, kind == "jackknife"
-        form = QuadraticForm(value, target, own, reach, terms.signs, light, n_light, rescale)
-        own_df = Uncertainty.of_form(form, np.inf).each_df
-    return _Changes(changes, scale, own_df, form, alone, remarks)
+    return _Changes(changes, form.own_scale(), form.own_df(), form, alone, remarks)
 
 
 def _undo_shrinkage(influence: Influence, held: Sequence[Groups]) -> float:
     """Effects that are held at their estimates have fitted a share of the errors."""
     spare = max(influence.n_rows - parameters(influence.effects), 1)
     return float(np.sqrt(1 + (parameters(held) - 1) / spare))
-
-
-@dataclass(eq=False)
-class _Terms:
-    """What leaving out each heavy cluster does, and the pieces of that `QuadraticForm`."""
-
-    regression: ClusteredRegression
-    changes: Array
-    variances: Array  # of the changes, were the errors independent with variance one
-    alone: Array
-    signs: Array
-    pieces: list[tuple[Array, Array]]  # empty if they would be too large to keep
-
-    @classmethod
-    def of(cls, influence: Influence, clusters: Groups, heavy: Array, kind: str) -> "_Terms":
-        span, mix, outcomes = influence.regressors, influence.mix, side_by_side(influence.residual)
-        totals = None
-        if influence.instrumented and kind != "CR2":  # the first stage is estimated afresh too
-            instruments, treatments = influence.instrumented
-            span = Orthonormal.spanning(Matrix.of(instruments), influence.weights)
-            mix, outcomes = np.eye(span.rank), side_by_side(influence.residual, treatments)
-            totals = span.coordinates(weighted(outcomes, influence.weights))
-        regression, k = ClusteredRegression.of(influence, span, clusters), influence.n_estimates
-        signs = np.r_[-np.ones(regression.rank), np.ones(0 if totals is None else span.rank)]
-        changes, variances = np.zeros((2, clusters.count, k))
-        terms = cls(regression, changes, variances, np.zeros(k, dtype=bool), signs, [])
-        keep = heavy.sum() * (regression.rank + k) * k <= MOST_FORM_CELLS
-
-        power, known = 0.5 if kind == "CR2" else 1, influence.known_grams(clusters)
-        for at, left in regression.leave_out(heavy, mix, outcomes, power, known):
-            if totals is None:
-                changes[at], own, reach = left.products[:, :, 0], left.squares, left.reach
-                terms.alone |= support.is_unseen(left.alone, mix)
-            else:
-                combined, shift, unidentified = leave_out.two_stage_mix(left, totals)
-                changes[at], own = -shift, combined.mT @ left.squares @ combined
-                moved = np.linalg.pinv(totals[:, 1:] / (unit := _lengths(totals[:, 1:]))).T / unit
-                reach = np.concatenate([left.reach @ combined, moved - combined], axis=1)
-                terms.alone |= unidentified.any(axis=0)
-            variances[at] = np.einsum("gii->gi", own) + signs @ reach**2
-            if keep:
-                terms.pieces.append((own, reach))
-        return terms
-
-
-def _lengths(columns: Array) -> Array:
-    return np.linalg.norm(columns, axis=0)

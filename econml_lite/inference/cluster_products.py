@@ -1,0 +1,222 @@
+"""The products m_g'm_h, where m_g'e is what cluster g adds to a variance, and sums over them.
+
+There are too many pairs of clusters to store, so the products are kept in factors.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from ..numerics.leave_out import Cells
+from ..numerics.progress import tracked
+from ..numerics.rows import Array
+
+PAIRWISE_CLUSTERS = 100  # up to here, forming every m_g'm_h is cheap, and keeps the most digits
+SPARSE_COST = 200  # of a multiplication in a sparse product, against one in a dense product
+PAIR_CELLS = 2**21
+MOST_CELLS = 2**24
+MOST_PAIRED = 2**13  # clusters times estimates
+MOST_PRODUCTS = 2e10  # for an exact joint test
+
+
+@dataclass(frozen=True, eq=False)
+class Products:
+    """m_g'm_h is reach_g' diag(signs) reach_h, plus own_g if g is h, else less cells_g'cells_h."""
+
+    own: Array  # clusters x estimates x estimates
+    reach: Array  # clusters x columns x estimates
+    signs: Array
+    cells: Cells | None = None
+
+    @classmethod
+    def joined(cls, batches: Sequence["Products"]) -> "Products":
+        if len(batches) == 1:
+            return batches[0]
+        own, reach = (
+            np.concatenate(x) for x in zip(*((b.own, b.reach) for b in batches), strict=True)
+        )
+        cells = None
+        if each := [batch.cells for batch in batches if batch.cells]:
+            sizes, levels, values, n_levels = zip(*each, strict=True)
+            cells = Cells(
+                np.concatenate(sizes), np.concatenate(levels), np.vstack(values), n_levels[0]
+            )
+        return cls(own, reach, batches[0].signs, cells)
+
+    @property
+    def count(self) -> int:
+        return len(self.own)
+
+    def can_combine(self, k: int) -> bool:
+        return can_spread(self.count, len(self.signs), self.cells.n_levels if self.cells else 0, k)
+
+    def combined(self, combinations: Array) -> "Products":
+        """The same for the combinations of estimates in the rows."""
+        used = np.flatnonzero(combinations.any(axis=0))
+        mix, cells = combinations[:, used], self.cells
+        return replace(
+            self,
+            own=mix @ self.own[:, used[:, None], used] @ mix.T,
+            reach=self.reach[:, :, used] @ mix.T,
+            cells=cells and cells._replace(values=cells.values[:, used] @ mix.T),
+        )
+
+    def moments(self, combinations: Array, variances: Array) -> Array:
+        tally = Tally(self.count, variances)
+        tally.add(self.combined(combinations))
+        return tally.moments()
+
+    def blocks(self) -> Array:
+        """m_g'm_g for each cluster."""
+        return self.own + self.reach.mT @ (self.signs[:, None] * self.reach)
+
+    def spread(self) -> float:
+        """The total variance of V's entries, were the errors independent and standard normal."""
+        reach, signs, own = self.reach, self.signs, spread_of(self.blocks())
+        if cells := self.cells:
+            k, full = reach.shape[2], self.count * cells.n_levels
+            is_sparse = SPARSE_COST * len(cells.levels) ** 2 < full**2 or full * k > MOST_CELLS
+            if is_sparse and self.count * k <= MOST_PAIRED:
+                return own + _pair_by_pair(reach, signs, cells)
+            table = np.zeros((self.count, cells.n_levels, k))
+            table[cells.clusters, cells.levels] = cells.values
+            reach, signs = np.hstack([table, reach]), np.r_[-np.ones(cells.n_levels), signs]
+        return own + _between_clusters(reach, signs)
+
+
+def can_spread(count: int, n_columns: int, n_levels: int, k: int) -> bool:
+    """Whether the products of k estimates, taken together, fit in memory."""
+    if count * k > MOST_PAIRED:
+        n_columns += n_levels
+    return count * (n_columns + k) * k <= MOST_CELLS
+
+
+class Tally:
+    """For estimates taken one by one: V's mean, and half its variance, in units of `variances`."""
+
+    def __init__(self, count: int, variances: Array):
+        self.count, self.unit = count, np.where(variances > 0, variances, 1)
+        self.mean, self.squares = np.zeros((2, len(variances)))
+        self.waiting: list[tuple[Array, Cells | None]] = []
+        self.grams: Array | float = 0.0
+
+    def add(self, batch: Products) -> None:
+        self.signs = batch.signs
+        reach = np.empty((len(self.unit), *batch.reach.shape[:2]))  # each estimate's in one piece
+        np.multiply(batch.reach.transpose(2, 0, 1), self.unit[:, None, None] ** -0.5, out=reach)
+        shared = reach**2 @ self.signs
+        blocks = np.einsum("gii->ig", batch.own) / self.unit[:, None] + shared
+        self.mean += blocks.sum(axis=1)
+        self.squares += np.vecdot(blocks, blocks)
+        if batch.cells or self.count <= max(len(self.signs), PAIRWISE_CLUSTERS):
+            self.waiting.append((reach, batch.cells))
+        else:  # the sum over all pairs is then quicker from the columns' side, and needs no storage
+            self.grams += reach.mT @ reach
+            self.squares -= np.vecdot(shared, shared)
+
+    def moments(self) -> Array:
+        if not self.waiting:
+            between = self.grams**2 @ self.signs @ self.signs
+        else:
+            reach = np.concatenate([each for each, _ in self.waiting], axis=1)
+            if cells := [each for _, each in self.waiting if each]:
+                between = _with_levels(reach, self.signs, cells, self.unit)
+            else:
+                between = np.array([_off_diagonal(_signed_gram(x, self.signs)) for x in reach])
+        return np.array([self.mean, self.squares + between])
+
+
+def _signed_gram(rows: Array, signs: Array) -> Array:
+    """A product of an array with itself takes half the time, and few signs are positive."""
+    gram, positive = rows @ rows.T, rows[:, signs > 0]
+    if positive.size:
+        gram -= 2 * (positive @ positive.T)
+    return gram  # with every sign reversed, which squares do not show
+
+
+def _off_diagonal(pairs: Array) -> float:
+    np.fill_diagonal(pairs, 0)
+    return float(np.vdot(pairs, pairs))
+
+
+def _with_levels(reach: Array, signs: Array, cells: Sequence[Cells], unit: Array) -> Array:
+    """Each estimate's sum of squared products of different clusters."""
+    sizes, levels = (
+        np.concatenate([c.sizes for c in cells]),
+        np.concatenate([c.levels for c in cells]),
+    )
+    values = np.empty((len(unit), len(levels)))
+    np.concatenate([each.values.T for each in cells], axis=1, out=values)
+    values *= unit[:, None] ** -0.5
+    count, n_levels = len(sizes), cells[0].n_levels
+    table = sparse.csr_array((values[0], levels, np.r_[0, np.cumsum(sizes)]), (count, n_levels))
+    by_clusters = count <= max(n_levels, PAIRWISE_CLUSTERS)
+    sharing = np.bincount(levels) if by_clusters else sizes
+    is_dense = count * n_levels * min(count, n_levels) < SPARSE_COST * (sharing @ sharing)
+    clusters, found = np.repeat(np.arange(count), sizes), []
+    dense, places = np.zeros(table.shape if is_dense else 0), clusters * n_levels + levels
+    for own, rest in zip(values, reach, strict=True):
+        if is_dense:
+            dense.ravel()[places] = own
+            gram = dense @ dense.T if by_clusters else dense.T @ dense
+        else:
+            table.data = own
+            gram = (table @ table.T if by_clusters else table.T @ table).toarray()
+        if by_clusters:
+            gram += _signed_gram(rest, signs)
+            found.append(_off_diagonal(gram))
+        else:
+            cross = (dense if is_dense else table).T @ rest
+            same = rest**2 @ signs - np.bincount(clusters, own**2, count)
+            every = np.vdot(gram, gram) + (rest.T @ rest) ** 2 @ signs @ signs
+            found.append(every - 2 * (cross**2 @ signs).sum() - same @ same)
+    return np.array(found)
+
+
+def _between_clusters(reach: Array, signs: Array) -> float:
+    """`spread_of` the m_g'm_h of different clusters, which is the sum of tr(P)² + tr(PP)."""
+    count, width, k = reach.shape
+    fewer = min(count, width)
+    if fewer * count * width * k**2 > MOST_PRODUCTS and count + width < k * fewer:
+        return _bound_between(reach, signs[:, None] * reach)
+    if count <= max(width, PAIRWISE_CLUSTERS):
+        return _pair_by_pair(reach, signs)
+    flat, size, total = reach.reshape(count, -1), max(PAIR_CELLS // (width * k * k), 1), 0.0
+    for start in tracked(range(0, width, size), "Joint test"):
+        products = (flat[:, start * k : (start + size) * k].T @ flat).reshape(-1, k, width, k)
+        each = np.einsum("aibj,aibj->ab", products, products + products.swapaxes(1, 3))
+        total += signs[start : start + size] @ each @ signs
+    return max(total - spread_of(reach.mT @ (signs[:, None] * reach)), 0)
+
+
+def _pair_by_pair(reach: Array, signs: Array, cells: Cells | None = None) -> float:
+    count, width, k = reach.shape
+    flat, size, total = reach.mT.reshape(-1, width), max(PAIR_CELLS // (count * k * k), 1), 0.0
+    if cells:
+        places = (cells.clusters[:, None] * k + np.arange(k)).ravel(), np.repeat(cells.levels, k)
+        table = sparse.csr_array((cells.values.ravel(), places), (count * k, cells.n_levels))
+    for start in tracked(range(0, count, size), "Joint test"):
+        some, later = slice(start * k, min(start + size, count) * k), slice(start * k, None)
+        pairs = flat[some] * signs @ flat[later].T
+        if cells:
+            pairs -= (table[some] @ table[later].T).toarray()
+        pairs = pairs.reshape(-1, k, count - start, k).swapaxes(1, 2)
+        pairs[np.tril_indices(len(pairs))] = 0
+        total += 2 * spread_of(pairs)
+    return total
+
+
+def _bound_between(reach: Array, signed: Array) -> float:
+    """The same with tr(P'P) for tr(PP). It is no smaller, and takes k times less work."""
+    count, width, _ = reach.shape
+    flat, other = reach.reshape(count, -1), signed.reshape(count, -1)
+    traces = _off_diagonal(flat @ other.T)
+    outer = reach.swapaxes(0, 1).reshape(width, -1) @ signed.swapaxes(0, 1).reshape(width, -1).T
+    return traces + max(np.vdot(outer, outer.T) - ((reach.mT @ signed) ** 2).sum(), 0)
+
+
+def spread_of(blocks: Array) -> float:
+    """What these m_g'm_h add to the total variance of V's entries."""
+    return (np.einsum("...ii->...", blocks) ** 2).sum() + (blocks * blocks.mT).sum()
