@@ -18,7 +18,7 @@ SPARSE_COST = 200  # of a multiplication in a sparse product, against one in a d
 PAIR_CELLS = 2**21
 MOST_CELLS = 2**24
 MOST_PAIRED = 2**13  # clusters times estimates
-MOST_PRODUCTS = 2e10  # for an exact joint test
+MOST_PRODUCTS = 5e9  # for an exact joint test
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,9 +185,11 @@ def _between_clusters(reach: Array, signs: Array) -> float:
         return _pair_by_pair(reach, signs)
     flat, size, total = reach.reshape(count, -1), max(PAIR_CELLS // (width * k * k), 1), 0.0
     for start in tracked(range(0, width, size), "Joint test"):
-        products = (flat[:, start * k : (start + size) * k].T @ flat).reshape(-1, k, width, k)
+        later = flat[:, start * k :]
+        products = (later[:, : size * k].T @ later).reshape(-1, k, width - start, k)
         each = np.einsum("aibj,aibj->ab", products, products + products.swapaxes(1, 3))
-        total += signs[start : start + size] @ each @ signs
+        each[:, size:] *= 2  # these stand for their mirror images too
+        total += signs[start : start + size] @ each @ signs[start:]
     return max(total - spread_of(reach.mT @ (signs[:, None] * reach)), 0)
 
 

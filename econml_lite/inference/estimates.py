@@ -22,7 +22,7 @@ TIDY = ("estimate", "std_error", "statistic", "pvalue", "ci_low", "ci_high")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Estimates:
+class Estimates(Printed):
     """Named estimates with their covariance, which is NaN where there is no valid error."""
 
     names: Sequence[str]
@@ -182,6 +182,11 @@ class Estimates:
                 ", so there is nothing to test. Its summary says why."
             )
         return found
+
+    def summary(self) -> summaries.Summary:
+        """Each estimate, with its error and interval."""
+        cautions = summaries.Warnings(self._uncertainty.messages(self.names))
+        return summaries.compose("Estimates", cautions, self._grid())
 
     def _grid(self, digits: int | None = None) -> Grid:
         statistic, own_df = "t" if np.isfinite(self.df) else "z", self._uncertainty.own_df

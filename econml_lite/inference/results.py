@@ -20,7 +20,6 @@ from ..report.numbers import cell, number
 from .balance import Balance, balance
 from .estimates import Estimates
 from .final_stage import Score
-from .printed import Printed
 from .uncertainty import Caution, Uncertainty
 from .weak_instruments import ConfidenceSet, FirstStage
 from .wild_bootstrap import WildBootstrap, bootstrap_test
@@ -62,7 +61,7 @@ class Residuals:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fit(Printed, Estimates):
+class Fit(Estimates):
     """A fitted model. Every verb that estimates returns one, and most add to it.
 
     Attributes

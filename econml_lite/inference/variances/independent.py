@@ -6,7 +6,7 @@ import numpy as np
 
 from ...numerics.matrix import Matrix
 from ...numerics.partitioned import by_row
-from ...numerics.rows import Array, crossprod, in_blocks, side_by_side
+from ...numerics.rows import Array, crossprod, in_blocks, side_by_side, weighted
 from .. import support
 from ..influence import Influence
 from ..uncertainty import Uncertainty
@@ -59,6 +59,17 @@ class Robust(Variance):
     ) -> Array:
         meat = rows.gram(None if errors is None else errors**2)
         return meat if bread is None else bread @ meat @ bread.T
+
+    def covariance(self, *influences: Influence) -> Array:
+        """The first equation may have many estimates, so its rows are never spelled out."""
+        first, *others = influences
+        if not others:
+            return super().covariance(first)
+        regressors, scores, bread = first.regressors.matrix, self.scores(first), first.bread.T
+        rows = side_by_side(*(weighted(each.directions(), self.scores(each)) for each in others))
+        own = self.of_sums(regressors, scores, bread)
+        shared = bread @ regressors.crossprod(weighted(rows, scores))
+        return np.block([[own, shared], [shared.T, self.of_sums(Matrix.of(rows))]])
 
     def scores(self, influence: Influence) -> Array:
         if self.kind == "HC0":
