@@ -73,15 +73,15 @@ class Means:
     """
 
     def __init__(self, design: Design, variance: Variance, sample: Arranged):
-        self._sample, self._matrix = sample, design.d.matrix().take(sample.order)
+        self._own = np.r_[0, sample.matrix.n_columns - np.arange(len(design.d), 0, -1)]
+        self._sample, self._matrix = sample, sample.matrix.select(self._own)
         fit = LeastSquares(self._matrix, np.empty((design.nobs, 0)), sample.weights)
         self._inverse = fit.inverse_root @ fit.inverse_root.T
         self._unshifted = fit.inverse_root @ self._matrix.unshift(fit.inverse_root).T
         self._enlargement = enlargement(fit.leverage(), variance)
-        # Every feature's coefficients in this regression, and where its own columns are among them.
+        # Every feature's coefficients in this regression.
         cross = sample.totals(weighted(self._matrix.to_array(), sample.weights)).T
         self._slopes, self._contrasts = self._inverse @ cross, self._unshifted.T @ cross
-        self._own = np.r_[0, sample.matrix.n_columns - np.arange(len(design.d), 0, -1)]
 
     def of_features(self, contrast: Array) -> Array:
         return contrast @ self._contrasts
