@@ -19,12 +19,14 @@ from .least_squares import LeastSquares, independent_by_cholesky
 from .matrix import Matrix, PartitionedMatrix
 from .partitioned import by_row, summed
 from .rows import Array, Groups, group_sums, in_blocks, means, side_by_side, sums, weighted
-from .sparse_matrix import SparseMatrix
+from .sparse_matrix import FEWEST_COLUMNS, SparseMatrix
+from .sparse_regression import SparseRegression, SparseRegressors
 
 MAX_STEPS = 200
 MAX_HALVINGS = 50
 MAX_RESIDUAL = 1e9  # a larger working residual would swamp the tolerance of the fixed effects
 LEAST_LEFT = 1e-2  # of a column's length, once the effects and earlier columns are taken out
+MOST_CROSSING = 3000  # columns left to factor beside slopes by group, unless those are even more
 # These four are changes in a row's index.
 SAFE = 0.2  # so short a step barely changes the curvature, and is sure to lower the loss
 SETTLED = 3e-4  # the error left after a step is about half the square of the step
@@ -49,6 +51,7 @@ class Regressors:
 
     matrix: Matrix
     effects: Sequence[Groups] = ()
+    sweep: bool = True  # whether sparse columns may be solved for group by group
 
     def at(self, point: Point, offset: Array | None = None) -> Array:
         index = self.matrix.matvec(point.coef)
@@ -56,7 +59,23 @@ class Regressors:
             index = _plus_levels(index, point.levels, *(groups.codes for groups in self.effects))
         return index if offset is None else index + offset
 
-    def within(self, targets: Array, weights: Array | None) -> tuple[LeastSquares, list[Array]]:
+    @cached_property
+    def sparse(self) -> SparseRegressors | None:
+        """The same regressors, if their sparse columns are worth sweeping out."""
+        if not self.sweep or not isinstance(self.matrix, SparseMatrix):
+            return None
+        found, n_sparse = SparseRegressors.of(self.matrix, self.effects), self.matrix.thin.shape[1]
+        if not self.effects and n_sparse - found.n_crossing < FEWEST_COLUMNS:
+            return None
+        return found if found.n_crossing <= max(MOST_CROSSING, 2 * n_sparse) else None
+
+    def regression(self, none: Array, weights: Array | None) -> LeastSquares | SparseRegression:
+        """Of a target with no columns: it tells which are redundant, and gives the variance."""
+        if self.sparse and (found := self.sparse.regression(weights)):
+            return found
+        return self._within(none, weights)[0]
+
+    def _within(self, targets: Array, weights: Array | None) -> tuple[LeastSquares, list[Array]]:
         """Regress the targets on the columns, once the effects are absorbed from both.
 
         Also gives the levels that were absorbed: the targets', and then the columns'.
@@ -67,12 +86,16 @@ class Regressors:
         return LeastSquares(matrix, absorbed.left, weights), absorbed.levels
 
     def regress(self, target: Array, weights: Array | None) -> Point:
-        fit, levels = self.within(side_by_side(target), weights)
+        if self.sparse and (found := self.sparse.regression(weights)):
+            return Point(*found.regress(target))
+        fit, levels = self._within(side_by_side(target), weights)
         coef = fit.coef[:, 0]
         return Point(coef, [each @ np.r_[1, -coef] for each in levels])
 
     def step(self, target: Array, weights: Array | None) -> Point:
         """`regress`, to the fewer digits that Newton's method needs, since it corrects itself."""
+        if self.sparse and (found := self.sparse.regression(weights, as_in_r=False)):
+            return Point(*found.regress(target))
         if not self.effects or isinstance(self.matrix, SparseMatrix):
             return self.regress(target, weights)
         blocks = [target, self.matrix.to_array()]

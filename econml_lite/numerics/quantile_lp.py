@@ -8,6 +8,7 @@ that point from the inside (Portnoy and Koenker 1997). Once they show which rows
 we jump onto those rows and check the optimality conditions, so the answer is exact.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ class QuantileFit(NamedTuple):
     coef: Array
     residuals: Array  # exactly zero for rows on the fit
     scores: Array  # tau - 1[residual < 0]; on the fit, the value that solves x'w scores = 0
-    effects: Array = np.empty(0)  # of the groups, if there are any
+    effects: Sequence[Array] = ()  # the levels of each fixed effect
 
 
 class Point(NamedTuple):

@@ -1,4 +1,4 @@
-"""The regressors of a quantile regression: dense columns, and a dummy for each of many groups."""
+"""The regressors of a quantile regression: dense columns, and sparse ones for many groups."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,73 +6,51 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import lapack
-from .rows import Array, group_sums, take_rows, weighted
+from .rows import Array
+from .sparse_columns import SparseColumns
 
 Solver = Callable[[Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
-class Dummies:
-    """`count` columns. Row i holds `heights[i]` in column `codes[i]`, and zero in the others."""
-
-    codes: Array
-    heights: Array
-    count: int
-
-    def take(self, rows: Array) -> "Dummies":
-        return Dummies(self.codes[rows], self.heights[rows], self.count)
-
-    def matvec(self, coef: Array) -> Array:
-        return weighted(take_rows(coef, self.codes), self.heights)
-
-    def crossprod(self, values: Array) -> Array:
-        return group_sums(weighted(values, self.heights), self.codes, self.count)
-
-    def regress(self, columns: Array, weights: Array, ridge: float = 0.0) -> tuple[Array, Array]:
-        """The columns' least-squares coefficients on the dummies, and the inverse of D'WD."""
-        mass = self.crossprod(weights * self.heights) + ridge
-        inverse = 1 / np.where(mass > 0, mass, np.inf)
-        return weighted(self.crossprod(weighted(columns, weights)), inverse), inverse
-
-
-@dataclass(frozen=True, eq=False)
 class Regressors:
-    """The dense columns come first among the coefficients, and then any dummies."""
+    """The dense columns come first among the coefficients, and then any sparse ones."""
 
     columns: Array
-    dummies: Dummies | None = None
+    sparse: SparseColumns | None = None
 
     def take(self, rows: Array) -> "Regressors":
-        return Regressors(self.columns[rows], self.dummies and self.dummies.take(rows))
+        return Regressors(self.columns[rows], self.sparse and self.sparse.take(rows))
 
     def matvec(self, b: Array) -> Array:
-        if self.dummies is None:
+        if self.sparse is None:
             return self.columns @ b
         p = self.columns.shape[1]
-        return self.columns @ b[:p] + self.dummies.matvec(b[p:])
+        return self.columns @ b[:p] + self.sparse.matvec(b[p:])
 
     def crossprod(self, values: Array) -> Array:
-        if self.dummies is None:
+        if self.sparse is None:
             return values @ self.columns
-        return np.concatenate([values @ self.columns, self.dummies.crossprod(values)])
+        return np.concatenate([values @ self.columns, self.sparse.crossprod(values)])
 
     def normal_equations(self, weights: Array, ridge: float = 0.0) -> Solver:
         """A solver for x' diag(weights) x + ridge I.
 
-        The dummies' block is diagonal, so it is swept out, and what remains to be factored is only
-        as wide as the dense columns. This is the within transformation, or a Schur complement.
+        The sparse columns are swept out, and what remains to be factored is only as wide as the
+        dense ones. This is the within transformation, or a Schur complement.
         """
-        if self.dummies is None:
+        if self.sparse is None:
             return _dense_solver(self.columns, weights, ridge)
         p = self.columns.shape[1]
-        means, inverse = self.dummies.regress(self.columns, weights, ridge)
-        within = self.columns - self.dummies.matvec(means)
+        factored = self.sparse.factor(weights, ridge)
+        means = factored.regress(self.columns)
+        within = self.columns - self.sparse.matvec(means)
         size = float(np.einsum("i,ij,ij->", weights, self.columns, self.columns))
         solve_dense = _dense_solver(within, weights, ridge, size)
 
         def solve(rhs: Array) -> Array:
             slopes = solve_dense(rhs[:p] - rhs[p:] @ means)
-            return np.concatenate([slopes, inverse * rhs[p:] - means @ slopes])
+            return np.concatenate([slopes, factored.solve(rhs[p:]) - means @ slopes])
 
         return solve
 

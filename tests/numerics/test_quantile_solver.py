@@ -121,12 +121,12 @@ def test_groups_reach_the_minimum_of_their_dummies(regressors, outcome):
     x, dummies = Matrix.with_intercept(values), np.eye(groups.count)[groups.codes]
     for tau, weights in ((0.5, np.ones(120)), (0.8, w)):
         taxed = np.r_[0, 0.5, 3, 1]
-        plain = QuantileProblem(x, y, weights, groups).solve(tau)
-        sparse = l1_quantile(x, y, tau, taxed, weights, groups)
+        plain = QuantileProblem(x, y, weights, [groups]).solve(tau)
+        sparse = l1_quantile(x, y, tau, taxed, weights, [groups])
         for penalty, fit in ((0 * taxed, plain), (taxed, sparse)):
             long = np.r_[penalty, np.zeros(groups.count)]
             best = linear_programme(np.c_[values, dummies], y, tau, weights, long)
-            found = objective(x, y - dummies @ fit.effects, tau, weights, penalty, fit)
+            found = objective(x, y - dummies @ fit.effects[0], tau, weights, penalty, fit)
             assert found == pytest.approx(best, rel=1e-8, abs=1e-8)
 
 
@@ -135,8 +135,8 @@ def test_groups_reach_the_minimum_of_their_dummies(regressors, outcome):
 def test_with_many_rows_in_groups_the_scores_prove_the_fit_optimal(count, outcome):
     values, y, w = problem("normal", outcome, 6000, 3)
     x, groups = Matrix.with_intercept(values), Groups.of(np.arange(6000) % count)
-    fit = QuantileProblem(x, y, w, groups).solve(0.3)
+    fit = QuantileProblem(x, y, w, [groups]).solve(0.3)
     assert ((fit.scores >= -0.7) & (fit.scores <= 0.3)).all()
     assert np.abs(np.r_[x.crossprod(w * fit.scores), groups.mass(w * fit.scores)]).max() < 1e-6
-    primal = objective(x, y - fit.effects[groups.codes], 0.3, w, np.zeros(4), fit)
+    primal = objective(x, y - fit.effects[0][groups.codes], 0.3, w, np.zeros(4), fit)
     assert primal == pytest.approx((w * fit.scores) @ y, rel=1e-8)

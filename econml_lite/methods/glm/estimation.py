@@ -12,6 +12,8 @@ import numpy as np
 
 from ...errors import DataError, listing, plural
 from ...inference.influence import Influence, Orthonormal
+from ...inference.sparse_influence import beside_sparse_columns
+from ...inference.variances.base import Variance
 from ...model_frame.design import INTERCEPT, Design
 from ...model_frame.fewer_rows import keep_rows
 from ...numerics.absorb import parameters
@@ -21,6 +23,7 @@ from ...numerics.least_squares import LeastSquares
 from ...numerics.matrix import Matrix
 from ...numerics.partitioned import Partitioned, by_row
 from ...numerics.rows import Array, Groups, group_sums, side_by_side, sums, take_rows
+from ...numerics.sparse_regression import SparseRegression
 from .groups import short_categories
 
 PERFECT = 1e-9  # a fitted mean this near the outcome has no say in the estimates
@@ -48,7 +51,7 @@ def likelihood_of(design: Design, family: Family) -> Likelihood:
 
 
 def independent_columns(regressors: Regressors, design: Design) -> Array:
-    return regressors.within(side_by_side(design.y)[:, :0], design.weights)[0].kept
+    return regressors.regression(side_by_side(design.y)[:, :0], design.weights).kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,30 +124,53 @@ class Estimate:
     weights: Array
 
     @cached_property
-    def regression(self) -> LeastSquares:
+    def regression(self) -> LeastSquares | SparseRegression:
         none = side_by_side(self.residual)[:, :0]
-        return self.likelihood.regressors.within(none, self.weights)[0]
+        return self.likelihood.regressors.regression(none, self.weights)
 
     @property
     def coef(self) -> Array:
         return self.likelihood.regressors.matrix.unshift(self.point.coef)
 
-    def influence(self, columns: Array | slice, needs_leverage: bool) -> Influence:
+    def with_errors_for(self, columns: Array) -> "Estimate":
+        """Columns that were swept out have no errors, until they are factored with the rest."""
+        regression = self.regression
+        if (
+            isinstance(regression, LeastSquares)
+            or not regression.regressors.is_sparse[columns].any()
+        ):
+            return self
+        return self._unswept
+
+    @cached_property
+    def _unswept(self) -> "Estimate":
+        regressors = replace(self.likelihood.regressors, sweep=False)
+        return replace(self, likelihood=replace(self.likelihood, regressors=regressors))
+
+    def influence(self, columns: Array, variance: Variance) -> Influence:
         """On the coefficients of these columns."""
-        regression, effects = self.regression, self.likelihood.regressors.effects
+        regression, regressors = (
+            self.with_errors_for(columns).regression,
+            self.likelihood.regressors,
+        )
         leverage = None
-        if needs_leverage and effects:
-            (groups,) = effects
+        if variance.needs_leverage and regressors.effects:
+            (groups,) = regressors.effects
             leverage = groups.leverage(self.weights)
-        return Influence(
-            Orthonormal.of(regression),
-            regression.matrix.unshift(regression.inverse_root)[columns].T,
+        influence = Influence(
+            Orthonormal.of(
+                regression if isinstance(regression, LeastSquares) else regression.within
+            ),
+            regressors.matrix.unshift(regression.inverse_root)[columns].T,
             self.residual,
             self.weights,
-            effects=effects,
-            partialled=parameters(effects),
+            effects=regressors.effects,
+            partialled=parameters(regressors.effects),
             earlier_leverage=leverage,
         )
+        if isinstance(regression, LeastSquares):
+            return influence
+        return beside_sparse_columns(influence, regression, variance)
 
     def without_redundant_columns(self) -> "Estimate":
         """The same index, from coefficients that are zero for the redundant columns."""

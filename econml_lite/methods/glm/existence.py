@@ -10,6 +10,7 @@ from ...model_frame.linear_predictor import TOLERANCE, Combination, LinearPredic
 from ...numerics.iterated import Point
 from ...numerics.partitioned import Partitioned
 from ...numerics.rows import Array, sums_of_squares
+from ...numerics.sparse_regression import INVOLVED
 from .estimation import (
     Estimate,
     Remaining,
@@ -18,8 +19,6 @@ from .estimation import (
     independent_columns,
     regressors_of,
 )
-
-INVOLVED = 1e-6  # a column's share in a relation, below which it is rounding error
 
 
 @dataclass(frozen=True, eq=False)

@@ -202,7 +202,7 @@ def _fit(
     found = corrected(maximum, correction) if correction.method else maximum
 
     variance = _for_remaining_rows(variance, vcov, rows, bool(short))
-    influence = found.influence(np.flatnonzero(columns.reported), variance.needs_leverage)
+    influence = found.influence(np.flatnonzero(columns.reported), variance)
     uncertainty = variance.assess(influence)
     return LikelihoodFit.of(
         rows, columns, found, maximum, variance, uncertainty, correction, offered, selected

@@ -1,7 +1,7 @@
 """The result of a logit, probit or Poisson regression."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,18 +9,20 @@ import numpy as np
 import pandas as pd
 
 from ...errors import DataError, FormulaError, check_choice, listing, verb
+from ...formula.values import take
 from ...inference.estimates import Estimates
 from ...inference.margins.effects import Effect, IndexModel
 from ...inference.margins.result import HasMargins, MarginsFit
 from ...inference.results import Fit, from_design
 from ...inference.uncertainty import Uncertainty
 from ...inference.variances.base import Variance
-from ...model_frame.linear_predictor import LinearPredictor
+from ...model_frame.linear_predictor import LinearPredictor, Span
 from ...numerics.families import POISSON, Family
 from ...numerics.partitioned import NEEDS_MEMORY, Partitioned, by_row
 from ...numerics.rows import Array, means, sums
 from ...report.grid import Grid
 from ...report.numbers import decimals, number
+from ..linear.prediction import fixed_effects
 from .estimation import Estimate, Remaining
 from .existence import Columns, predictor
 from .groups import lagged_outcome
@@ -157,10 +159,29 @@ class LikelihoodFit(HasMargins, Fit):
         hidden = ~columns.wanted & ~columns.redundant & ~columns.separated
         if not hidden.any():
             raise AttributeError("This fit has no coefficients behind a '|'. See fit.coef.")
-        influence = self._found.influence(np.flatnonzero(hidden), variance.needs_leverage)
+        influence = self._found.influence(np.flatnonzero(hidden), variance)
         fields = variance.assess(influence).fields()
         names, estimates = columns.named(hidden), self._found.coef[hidden]
         return self._reporting(Estimates(names=names, estimates=estimates, **fields))
+
+    @property
+    def fixed_effects(self) -> dict[str, pd.Series]:
+        """Each fixed effect's part of the index, by level. The first effect holds the intercept.
+
+        A level whose rows were all dropped has no finite effect, and is left out.
+        """
+        rows, rule = self._rows_left, self._predictor
+        if not rows.levels:
+            raise AttributeError("This fit has no fixed effects. Write fe(firm) in the formula.")
+        levels = {
+            name: [take(factor, rows.levels[name]) for factor in factors]
+            for name, factors in rule.recipe.effect_levels.items()
+        }
+        span = Span(effects=list(rows.design.effects.values()) if rule.span.effects else ())
+        recipe = replace(rule.recipe, effect_levels=levels)
+        return fixed_effects(
+            replace(rule, recipe=recipe, effects=self._found.point.levels, span=span)
+        )
 
     @property
     def fitted(self) -> pd.Series:

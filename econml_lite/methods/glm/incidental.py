@@ -15,7 +15,7 @@ from ...errors import DataError, listing
 from ...numerics.absorb import absorb
 from ...numerics.families import TINY, Family
 from ...numerics.iterated import MAX_STEPS, Likelihood
-from ...numerics.partitioned import by_row
+from ...numerics.partitioned import by_row, summed
 from ...numerics.rows import Array, Groups, extremes, group_sums, sums, take_rows, weighted
 from .estimation import Estimate
 from .groups import has_few_rows
@@ -168,15 +168,20 @@ def _chances_given_totals(yes: Array, no: Array, y: Array, groups: Groups) -> tu
     for angle in 2 * np.pi * np.arange(1, (n_angles + 1) // 2) / n_angles:
         turn = np.exp(1j * angle)
         own = no + yes * turn
-        size = group_sums(np.log(np.abs(own)), codes, count)
-        phase = group_sums(by_row(np.angle)(own), codes, count) - angle * totals
-        others = take_rows(2 * np.exp(size + 1j * phase), codes) / own
+        whole = summed(_group_products, np.multiply)(own, codes, count)
+        others = take_rows(2 * whole * np.exp(-1j * angle * totals), codes) / own
         one_short, exact = (
             one_short + by_row(np.real)(others * turn),
             exact + by_row(np.real)(others),
         )
     yes, no = yes * np.maximum(one_short, 1e-14), no * np.maximum(exact, 1e-14)
     return yes / (yes + no), no / (yes + no)
+
+
+def _group_products(values: Array, codes: Array, count: int) -> Array:
+    products = np.ones(count, values.dtype)
+    np.multiply.at(products, codes, values)
+    return products
 
 
 def _less_first_order_bias(

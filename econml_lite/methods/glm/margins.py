@@ -17,6 +17,7 @@ from ...inference.variances.information import InverseInformation
 from ...numerics.absorb import absorb
 from ...numerics.rows import Array, Groups, group_sums
 from ...numerics.sparse_matrix import dummies
+from ...numerics.sparse_regression import SparseRegression
 from .directions import Directions, Levels, lots
 from .estimation import Estimate, Remaining
 from .existence import predictor
@@ -80,22 +81,31 @@ class Averages:
         variance's small-sample corrections. The rest gets the plain sandwich, so that a control
         which one row or cluster identifies does not cost the effect its standard error.
         """
-        found, n_slopes = self.found, len(effects[0].by_column)
-        slopes = slice(len(found.coef) - n_slopes, None)
-        influence = found.influence(slopes, variance.needs_leverage)
-        by_row = partial(self._by_row, effects)
-        mix = influence.mix @ np.transpose([effect.by_column for effect in effects])
+        gradients = np.transpose([effect.by_column for effect in effects])
+        used = np.union1d(
+            np.flatnonzero(gradients.any(axis=1)), np.concatenate([each.own for each in effects])
+        )
+        columns = used + len(self.found.coef) - len(gradients)  # after any intercept
+        found, by_row = self.found.with_errors_for(columns), partial(self._by_row, effects)
+        influence = found.influence(columns, variance)
+        mix = influence.mix @ gradients[used]
         for lot in lots(len(found.index), len(effects)):
             mix[:, lot] += influence.regressors.coordinates(by_row(lot))
-        main = replace(influence, mix=_own_parts(mix, influence, effects))
+        main = replace(influence, mix=_own_parts(mix, influence, effects, used))
         uncertainty = variance.assess(main)
 
         directions = Directions.of(replace(influence, mix=mix))
-        if influence.effects:  # their errors move each row's index too
-            moved = self._between(
-                lambda lot: by_row(lot) / found.weights[:, None], len(effects), influence.effects
-            )
-            directions = directions.plus(moved)
+
+        # The errors of the effects, and of any slopes by group, move each row's index too.
+        def per_weight(lot: slice) -> Array:
+            return by_row(lot) / found.weights[:, None]
+
+        if isinstance(regression := found.regression, SparseRegression):
+            each_lot = map(per_weight, lots(len(found.index), len(effects)))
+            values = np.hstack([regression.factored.split(each)[0] for each in each_lot])
+            directions = directions.plus(Levels(regression.regressors.columns.to_csr(), values))
+        elif influence.effects:
+            directions = directions.plus(self._between(per_weight, len(effects), influence.effects))
         covariance = uncertainty.covariance - _sandwich(variance, influence, Directions.of(main))
         if self.correction.method:
             # Few rows give an effect a far from linear error, which the groups' spread shows.
@@ -154,11 +164,14 @@ class Averages:
         return added * np.outer(grows, grows)
 
 
-def _own_parts(mix: Array, influence: Influence, effects: Sequence[Effect]) -> Array:
-    """The part of each effect's error that its variable's coefficients account for."""
+def _own_parts(mix: Array, influence: Influence, effects: Sequence[Effect], used: Array) -> Array:
+    """The part of each effect's error that its variable's coefficients account for.
+
+    `influence` is on the coefficients of the `used` columns.
+    """
     own = np.empty_like(mix)
     for j, effect in enumerate(effects):
-        columns = influence.mix[:, effect.own]
+        columns = influence.mix[:, np.searchsorted(used, effect.own)]
         basis = np.linalg.qr(columns[:, columns.any(axis=0)])[0]
         own[:, j] = basis @ (basis.T @ mix[:, j])
     return own

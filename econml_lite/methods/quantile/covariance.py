@@ -8,6 +8,7 @@ import numpy as np
 from ...inference import support
 from ...inference.estimates import Estimates
 from ...inference.influence import Influence, Orthonormal
+from ...inference.sparse_influence import beside_sparse_columns
 from ...inference.uncertainty import Uncertainty
 from ...inference.variances.base import Variance
 from ...inference.variances.clustered import Clustered
@@ -15,7 +16,6 @@ from ...numerics.matrix import Matrix, check_memory
 from ...numerics.quantile import QuantileProblem
 from ...numerics.rows import Array, crossprod, side_by_side, weighted
 from .density import broad_kernel
-from .directions import less_group_means
 from .estimators import POOLED, QuantileEstimate
 from .model import QuantileModel
 from .reliability import without_errors
@@ -53,51 +53,49 @@ def _influence(estimate: QuantileEstimate, variance: Variance) -> Influence:
     problem = estimate.problem
     assert problem is not None
     if not estimate.has_error.any():
-        return _unweighted_influence(estimate)
-    f, groups, x = broad_kernel(problem, estimate.fit), problem.groups, problem.x
+        return _unweighted_influence(estimate, variance)
+    f = broad_kernel(problem, estimate.fit)
     mass, leverage = problem.w * f, None
-    if groups is not None:
-        x = Matrix.of(less_group_means(x.to_array(), mass, groups))
-        if variance.needs_leverage:
-            leverage = mass / groups.mass(mass)[groups.codes]
-    regressors = Orthonormal.spanning(x, mass)
+    if problem.groups is not None and variance.needs_leverage:
+        leverage = problem.groups.leverage(mass)
+    regressors = Orthonormal.spanning(problem.within(mass), mass)
     mix = regressors.coordinates(weighted(estimate.known_directions(), f))
     mix[0, ~estimate.has_error] = 1  # a stand-in, since these errors are withheld afterwards
-    return replace(
-        _unweighted_influence(estimate),
-        regressors=regressors,
-        mix=mix,
-        residual=estimate.fit.scores / f,
-        weights=mass,
-        earlier_leverage=leverage,
-    )
+    influence = Influence(regressors, mix, estimate.fit.scores / f, mass, earlier_leverage=leverage)
+    return _beside_swept(influence, problem, variance)
 
 
-def _unweighted_influence(estimate: QuantileEstimate) -> Influence:
+def _unweighted_influence(estimate: QuantileEstimate, variance: Variance) -> Influence:
     """The influence if every row had the same density, which shows what identifies an estimate."""
-    assert estimate.problem is not None
-    assert estimate.to_reported is not None
-    return _least_squares_influence(estimate.problem, estimate.to_reported, estimate.fit.scores)
+    problem, to_reported = estimate.problem, estimate.to_reported
+    assert problem is not None
+    assert to_reported is not None
+    return _least_squares_influence(problem, to_reported, estimate.fit.scores, variance)
 
 
 def _least_squares_influence(
-    problem: QuantileProblem, to_reported: Array, residual: Array
+    problem: QuantileProblem, to_reported: Array, residual: Array, variance: Variance
 ) -> Influence:
-    scale, groups = 1 / np.sqrt(len(residual)), problem.groups
-    return Influence(
-        Orthonormal(problem.x, scale * np.eye(problem.x.n_columns)),
-        scale * to_reported.T,
-        residual,
-        problem.w,
-        effects=[groups] if groups else [],
-        partialled=groups.count if groups else 0,
-    )
+    scale = 1 / np.sqrt(len(residual))
+    regressors = Orthonormal(problem.x, scale * np.eye(problem.x.n_columns))
+    influence = Influence(regressors, scale * to_reported.T, residual, problem.w)
+    return _beside_swept(influence, problem, variance)
+
+
+def _beside_swept(influence: Influence, problem: QuantileProblem, variance: Variance) -> Influence:
+    """With the effects and the sparse columns that were swept out of the problem's own."""
+    if problem.regression is None:
+        return influence
+    partialled = problem.rank - len(problem.kept)
+    influence = replace(influence, effects=problem.effects, partialled=partialled)
+    return beside_sparse_columns(influence, problem.regression, variance)
 
 
 def _where_supported(
     found: Uncertainty, estimates: Sequence[QuantileEstimate], variance: Variance
 ) -> Uncertainty:
-    reasons, fragile = support.examine([*map(_unweighted_influence, estimates)], variance.clusters)
+    influences = [_unweighted_influence(each, variance) for each in estimates]
+    reasons, fragile = support.examine(influences, variance.clusters)
     return found.withholding(*reasons).warning(fragile)
 
 
@@ -143,6 +141,7 @@ def mean_effect(
         names=list(reported.values()),
         estimates=model.x.select(columns).unshift(coef)[np.searchsorted(columns, list(reported))],
         **replace(
-            variance.assess(_least_squares_influence(problem, to_reported, residuals)), source=None
+            variance.assess(_least_squares_influence(problem, to_reported, residuals, variance)),
+            source=None,
         ).fields(),
     )

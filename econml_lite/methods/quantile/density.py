@@ -136,7 +136,7 @@ def density_within_groups(problem: QuantileProblem, fit: QuantileFit, tau: float
     step = pilot * share / max(rise_over(pilot).mean(), share / 4)
     rise = rise_over(step)
     # Each slope puts one more row on the fit, which is there by construction.
-    by_chance = max(1 - len(problem.kept) / max(rise.sum(), 1), 0)
+    by_chance = max(1 - (problem.rank - groups.count) / max(rise.sum(), 1), 0)
     return rise * by_chance / (2 * step)
 
 

@@ -3,6 +3,8 @@
 A column is NaN if too few rows lie near the quantile to estimate the density that it needs.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ...numerics.matrix import Matrix
@@ -17,19 +19,19 @@ NO_DENSITY = 1e-6  # stands in for zero, relative to a typical density
 
 
 def sandwich_directions(
-    x: Matrix, w: Array, f: Array, to_reported: Array, groups: Groups | None = None
+    columns: Callable[[Array], Matrix], w: Array, f: Array, to_reported: Array
 ) -> Array:
     """The directions of the combinations of coefficients in the rows of `to_reported`.
 
+    `columns` gives x, less whatever is swept out of it, under the weights that it is passed.
     A small category may have no row with a positive density. That is harmless if it is only a
     control, so zeros are lifted a little, and we withhold only what comes to rest on them.
     """
     if not f.any():
-        return np.full((x.n_rows, len(to_reported)), np.nan)
+        return np.full((len(f), len(to_reported)), np.nan)
     empty, floor = f == 0, NO_DENSITY * np.median(f[f > 0])
     mass = w * np.where(empty, floor, f)
-    if groups is not None:
-        x = Matrix(less_group_means(x.to_array(), mass, groups))
+    x = columns(mass)
     bread = np.linalg.solve(x.gram(mass), to_reported.T)
     directions = x.matvec(bread)
     on_floor = floor * w[empty] @ directions[empty] ** 2
@@ -47,7 +49,7 @@ def pooled_directions(
     """
     groups, w = problem.groups, problem.w
     guide = broad_kernel(problem, fit)
-    v = weighted(sandwich_directions(problem.x, w, guide, to_reported, groups), 1 / w)
+    v = weighted(sandwich_directions(problem.within, w, guide, to_reported), 1 / w)
     if groups is None:
         # Without a constant, the share of rows below the fit need not be tau.
         below = tau if problem.spans_constant else np.average(fit.residuals < 0, weights=w)

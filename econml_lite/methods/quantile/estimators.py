@@ -46,7 +46,7 @@ class QuantileEstimate:
     tau: float
     fit: QuantileFit
     columns: Array  # those in the model
-    groups: Groups | None
+    effects: Sequence[Groups]
     reported: dict[int, str]
     problem: QuantileProblem | None = None  # that the fit solves, unless it is only for prediction
     to_reported: Array | None = None  # from that problem's coefficients
@@ -56,7 +56,14 @@ class QuantileEstimate:
 
     @property
     def n_parameters(self) -> int:
-        return len(self.columns) + (self.groups.count if self.groups else 0)
+        return self.n_columns + (self.effects[0].count if self.effects else 0)
+
+    @property
+    def n_columns(self) -> int:
+        """The parameters beside those of the largest effect."""
+        if self.problem is not None:
+            return len(self.columns) + self.problem.n_dummies
+        return len(self.columns) + sum(each.count - 1 for each in self.effects[1:])
 
     @property
     def has_error(self) -> Array:
@@ -76,9 +83,9 @@ class QuantileEstimate:
 
         A discrete outcome's quantile jumps between values, so its estimate is far from normal.
         """
-        on_fit, expected = self.fit.residuals == 0, len(self.columns)
-        if self.groups:
-            expected += len(np.unique(self.groups.codes[on_fit]))
+        on_fit, expected = self.fit.residuals == 0, self.n_columns
+        if self.effects:
+            expected += len(np.unique(self.effects[0].codes[on_fit]))
         share = (np.count_nonzero(on_fit) - expected) / len(on_fit)
         return share if share > min(HEAPED, self.tau, 1 - self.tau) else 0.0
 
@@ -93,13 +100,13 @@ def plain(
     fit, reported = problem.solve(tau), model.reported(problem.kept)
     to_reported = model.to_reported(problem, np.arange(model.x.n_columns), reported)
     estimate = QuantileEstimate(
-        tau, fit, problem.kept, problem.groups, reported, problem, to_reported
+        tau, fit, problem.kept, problem.effects, reported, problem, to_reported
     )
 
     def using(name: str) -> QuantileEstimate:
         label, estimator = DENSITIES[name]
         f = estimator(problem, fit, tau)
-        directions = sandwich_directions(problem.x, problem.w, f, to_reported, problem.groups)
+        directions = sandwich_directions(problem.within, problem.w, f, to_reported)
         return replace(estimate, directions=directions, errors=label)
 
     if density in DENSITIES:
@@ -133,14 +140,14 @@ def penalised(model: QuantileModel, l1: L1Quantile, tau: float) -> QuantileEstim
     columns = np.union1d([0, *l1.always, *free], np.flatnonzero(fit.coef))
     model.require_treatments(columns[model.problem(columns).kept])
     paid = penalty[columns] @ np.abs(fit.coef[columns])
-    return QuantileEstimate(tau, fit, columns, l1.groups, model.reported(), penalty=paid)
+    return QuantileEstimate(tau, fit, columns, l1.effects, model.reported(), penalty=paid)
 
 
 def post_penalised(model: QuantileModel, l1: L1Quantile, tau: float) -> QuantileEstimate:
     """Refit the selected columns without the penalty, which undoes the shrinkage."""
     columns = penalised(model, l1, tau).columns
     fit, problem = _refit(l1, model.design.y, tau, l1.weights, columns)
-    return QuantileEstimate(tau, fit, columns[problem.kept], l1.groups, model.reported())
+    return QuantileEstimate(tau, fit, columns[problem.kept], l1.effects, model.reported())
 
 
 def outcome_model(
@@ -184,7 +191,7 @@ def debiased(
     fit, problem = _refit(l1, y, tau, w, columns)
     kept, to_reported = columns[problem.kept], model.to_reported(problem, columns, reported)
     model.require_treatments(kept)
-    estimate = QuantileEstimate(tau, fit, kept, l1.groups, reported, problem, to_reported)
+    estimate = QuantileEstimate(tau, fit, kept, l1.effects, reported, problem, to_reported)
     if estimate.heap:
         return estimate
     if problem.groups or density == POOLED:
@@ -194,7 +201,7 @@ def debiased(
     size = np.linalg.norm(v, axis=0)
     # f is only a rough guide, so the score's slope is measured afresh.
     slope = window_density(fit.residuals, w, tau)
-    directions = sandwich_directions(Matrix(v / size), w, slope, np.diag(1 / size))
+    directions = sandwich_directions(lambda _: Matrix(v / size), w, slope, np.diag(1 / size))
     estimate = replace(estimate, directions=directions, errors="robust")
     return estimate if density == "CR1" else _with_pooled_errors(estimate)
 
@@ -224,7 +231,7 @@ def _refit(
     l1: L1Quantile, y: Array, tau: float, weights: Array, columns: Array
 ) -> tuple[QuantileFit, QuantileProblem]:
     """The unpenalised fit on these columns, with a zero for each of the others."""
-    problem = QuantileProblem(l1.x.select(columns), y, weights, l1.groups)
+    problem = QuantileProblem(l1.x.select(columns), y, weights, l1.effects)
     fit, coef = problem.solve(tau), np.zeros(l1.x.n_columns)
     coef[columns] = fit.coef
     return fit._replace(coef=coef), problem

@@ -1,5 +1,6 @@
 """The columns of a quantile regression: which are reported, and which no penalty may touch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,13 +8,15 @@ import numpy as np
 from ...errors import DataError, listing
 from ...model_frame.design import INTERCEPT, Design
 from ...model_frame.group_controls import MANY_LEVELS
-from ...model_frame.linear_predictor import LinearPredictor, Span
+from ...model_frame.linear_predictor import TOLERANCE, Combination, LinearPredictor, Span
 from ...model_frame.redundant import held_by_effects
 from ...numerics.matrix import Matrix
 from ...numerics.quantile import QuantileProblem
 from ...numerics.quantile_lp import QuantileFit
 from ...numerics.rows import Array, Groups
+from ...numerics.sparse_matrix import SparseMatrix
 
+FEWEST_SWEPT = 100  # levels of a second effect; with fewer, its dummies are as quick
 MAX_DUMMY_CELLS = 2**27  # the solver holds several arrays of this size
 
 
@@ -21,35 +24,49 @@ MAX_DUMMY_CELLS = 2**27  # the solver holds several arrays of this size
 class QuantileModel:
     """One matrix holds the intercept, the effects' dummies, the controls and then the treatments.
 
-    The effect with the most levels, if it has many, has no dummies: the solver takes its `groups`.
+    Effects with many levels have no dummies: they are `swept`, the largest first, by the solver.
+    So are the controls that the matrix holds as sparse.
     """
 
     design: Design
     x: Matrix
     weights: Array  # with a mean of one
-    groups: Groups | None
+    swept: dict[str, Groups]
     dummies: dict[str, range]  # for each other effect, the columns of its levels after the first
 
     @classmethod
-    def of(cls, design: Design) -> "QuantileModel":
-        effects, groups = dict(design.effects), None
-        if effects:
-            largest = max(effects, key=lambda name: effects[name].count)
-            if effects[largest].count >= MANY_LEVELS:
-                groups = effects.pop(largest)
+    def of(cls, design: Design, needs_leverage: bool = False) -> "QuantileModel":
+        """A row's leverage is known beside one swept effect, but not beside two."""
+        swept: dict[str, Groups] = {}
+        for name, groups in sorted(design.effects.items(), key=lambda item: -item[1].count):
+            is_costly = (
+                groups.count >= FEWEST_SWEPT or 4 * groups.count * design.nobs > MAX_DUMMY_CELLS
+            )
+            if groups.count >= MANY_LEVELS and (not swept or (is_costly and not needs_leverage)):
+                swept[name] = groups
+        effects = {name: each for name, each in design.effects.items() if name not in swept}
         _check_size(effects, design.nobs)
         intercept = design.intercept or bool(design.effects)
-        x = design.d.matrix(intercept)
+        x = design.d.dense_matrix(intercept) if design.d.sparse else design.d.matrix(intercept)
         if len(design.x):
             x = design.x.matrix(intercept).joined(x)
         for effect in reversed(effects.values()):
-            x = _with_dummies(effect).joined(x)
+            x = _after_dummies(effect, x)
         dummies, start = {}, 1
         for name, effect in effects.items():
             dummies[name] = range(start, start + effect.count - 1)
             start += effect.count - 1
         weights = np.ones(design.nobs) if design.weights is None else design.weights
-        return cls(design, x, weights / weights.mean(), groups, dummies)
+        return cls(design, x, weights / weights.mean(), swept, dummies)
+
+    @property
+    def effects(self) -> list[Groups]:
+        return list(self.swept.values())
+
+    @property
+    def groups(self) -> Groups | None:
+        """Those of the largest effect, if it is swept."""
+        return next(iter(self.swept.values()), None)
 
     @property
     def has_bar(self) -> bool:
@@ -95,7 +112,7 @@ class QuantileModel:
     def problem(self, columns: Array | None = None) -> QuantileProblem:
         """The unpenalised regression on the groups and every column, or only these."""
         x = self.x if columns is None else self.x.select(columns)
-        return QuantileProblem(x, self.design.y, self.design.weights, self.groups)
+        return QuantileProblem(x, self.design.y, self.design.weights, self.effects)
 
     def to_reported(
         self, problem: QuantileProblem, columns: Array, reported: dict[int, str]
@@ -116,28 +133,48 @@ class QuantileModel:
 
     def predictor(self, fit: QuantileFit, span: Span) -> LinearPredictor:
         """It refuses new rows outside the `span`, about which the data say nothing."""
-        coef = self.x.unshift(fit.coef)
+        rule = self._combination(fit.coef, fit.effects)
+        return LinearPredictor(self.design.recipe, rule.intercept, rule.slopes, rule.effects, span)
+
+    def span(self, problem: QuantileProblem) -> Span:
+        """Of the unpenalised problem. If that swept out sparse columns, it has the relations."""
+        regression, x = problem.regression, self.x
+        if regression is None or not regression.regressors.is_sparse.any():
+            return Span.of_design(self.design)
+        size = np.sqrt(x.column_squares(None) / x.n_rows)
+        coef = np.random.default_rng(0).uniform(1, 2, len(size)) / np.where(size > 0, size, 1)
+        coef[problem.kept] = 0
+        repeated, levels = regression.regress(x.matvec(coef))
+        relation = self._combination(coef - repeated, [-each for each in levels])
+        effects = list(self.design.effects.values())
+        tolerance = TOLERANCE * np.abs(coef - repeated) @ size
+        return Span(relation if tolerance else None, tolerance, effects if len(effects) > 1 else ())
+
+    def _combination(self, coef: Array, levels: Sequence[Array]) -> Combination:
+        coef, of_swept = self.x.unshift(coef), dict(zip(self.swept, levels, strict=True))
         slopes = {"treatments": coef[self.treatments], "controls": coef[self.controls]}
         effects = [
-            np.r_[0.0, coef[self.dummies[name]]] if name in self.dummies else fit.effects
+            np.r_[0.0, coef[self.dummies[name]]] if name in self.dummies else of_swept[name]
             for name in self.design.effects
         ]
-        intercept = coef[0] if self.controls.start else 0.0
-        return LinearPredictor(self.design.recipe, intercept, slopes, effects, span)
+        return Combination(coef[0] if self.design.intercept or effects else 0.0, slopes, effects)
 
 
-def _with_dummies(groups: Groups) -> Matrix:
-    """An intercept, and a dummy for each group but the first."""
+def _after_dummies(groups: Groups, x: Matrix) -> Matrix:
+    """An intercept, a dummy for each group but the first, and then the other columns of x."""
     rows = np.eye(groups.count)
     rows[:, 0] = 1
-    return Matrix(rows, groups.codes, np.zeros(groups.count))
+    first = Matrix(rows, groups.codes, np.zeros(groups.count))
+    if isinstance(x, SparseMatrix):
+        none = np.zeros(groups.count, dtype=bool)
+        first = SparseMatrix(first.to_array(), x.thin[:, :0], none, first.shift)
+    return first.joined(x)
 
 
 def _check_size(effects: dict[str, Groups], n_rows: int) -> None:
     count = sum(groups.count for groups in effects.values() if groups.count >= MANY_LEVELS)
     if count * n_rows > MAX_DUMMY_CELLS:
         raise DataError(
-            f"Only the largest fixed effect may have any size. {listing(list(effects))} "
-            f"would add {count:,} dummies, and with {n_rows:,} rows the limit is "
-            f"{MAX_DUMMY_CELLS // n_rows:,}. Use coarser groups."
+            f"{listing(list(effects))} would add {count:,} dummies, and with {n_rows:,} rows the "
+            f"limit is {MAX_DUMMY_CELLS // n_rows:,}. Use coarser groups, or the default vcov."
         )

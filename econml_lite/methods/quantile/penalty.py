@@ -24,7 +24,7 @@ SIMULATED_ROWS = 4_000  # with more, the distribution of a standardised score ha
 class L1Quantile:
     """Penalised fits on a matrix with an intercept. `level` is a fixed lambda, if there is one.
 
-    The effects of the `groups` and the columns that are `always` in the model have no penalty.
+    The fixed `effects` and the columns that are `always` in the model have no penalty.
     """
 
     x: Matrix
@@ -32,17 +32,17 @@ class L1Quantile:
     clusters: Sequence[Groups] = ()
     seed: int = 0
     level: float | None = None
-    groups: Groups | None = None
+    effects: Sequence[Groups] = ()
     always: Sequence[int] = ()
 
     def adjusted(self, weights: Array) -> Matrix:
         """What the groups and the columns that are always in the model leave of each column."""
-        if self.groups is None and not self.always:
+        if not self.effects and not self.always:
             return self.x
         columns = self.x.to_array()
         floor = negligible(np.sqrt(sums_of_squares(columns, weights)), np.zeros(1))
-        if self.groups is not None:
-            columns = absorb([columns], [self.groups], weights).left
+        if self.effects:
+            columns = absorb([columns], self.effects, weights).left
             columns[:, 0] = 1
         left = LeastSquares(Matrix(columns[:, [0, *self.always]]), columns, weights).residuals
         left[:, np.sqrt(sums_of_squares(left, weights)) <= floor] = 0
@@ -63,10 +63,10 @@ class L1Quantile:
             penalty = self.level * np.sqrt(x.column_squares(w, mean) / len(w))
         penalty[penalty == 0] = np.inf  # constants stay out
         penalty[[0, *self.always, *free]] = 0
-        fit = l1_quantile(self.x, y, tau, penalty, w, self.groups)
+        fit = l1_quantile(self.x, y, tau, penalty, w, self.effects)
         if self.clusters and self.level is None:
             penalty *= design_effect(x, w * fit.scores, mean, self.clusters)
-            fit = l1_quantile(self.x, y, tau, penalty, w, self.groups)
+            fit = l1_quantile(self.x, y, tau, penalty, w, self.effects)
         return fit, penalty
 
     def _pivotal_level(self, tau: float, mean: Array) -> float:

@@ -17,7 +17,12 @@ from ...errors import (
     listing,
     verb,
 )
-from ...inference.partial_out import absorb_effects, check_identified
+from ...inference.partial_out import (
+    Targets,
+    absorb_effects,
+    check_identified,
+    drop_redundant_instruments,
+)
 from ...inference.variances.base import Variance
 from ...inference.variances.choice import design_and_variance
 from ...model_frame.design import Design
@@ -28,6 +33,8 @@ from ...model_frame.requirements import (
     require_varying_outcome,
 )
 from ...model_frame.small_categories import with_whole_categories
+from ...numerics.absorb import parameters
+from ...numerics.quantile import swept_out
 from ...numerics.workers import Workers
 from . import estimators
 from .covariance import joint_uncertainty, mean_effect
@@ -133,10 +140,10 @@ def quantile_regression(
     _check_design(design, selection)
     if unconditional:
         return unconditional_regression(design, variance, taus)
-    _check_identified(design)
+    _check_identified(design, selection)
     if selection == "double":
         design = with_whole_categories(design)
-    model = QuantileModel.of(design)
+    model = QuantileModel.of(design, variance.needs_leverage)
 
     # Minimise the check loss at each quantile.
     if selection is None:
@@ -149,7 +156,8 @@ def quantile_regression(
     # One covariance serves every quantile, and the comparisons between them.
     joint = joint_uncertainty(model, estimates, variance, density)
     independent = density != POOLED and not variance.clusters
-    span = Span() if selection else Span.of_design(design)
+    problem = estimates[0].problem
+    span = Span() if selection or problem is None else model.span(problem)
     title, fits = SELECTIONS.get(selection or ""), []
     positions = np.split(np.arange(len(joint.covariance)), len(taus))
     for at, estimate in enumerate(estimates):
@@ -216,7 +224,7 @@ def _selecting(
 ) -> Callable[[float], QuantileEstimate]:
     clusters = list(model.design.clusters.values())
     always = model.unpenalised
-    l1 = L1Quantile(model.x, model.weights, clusters, seed, penalty, model.groups, always)
+    l1 = L1Quantile(model.x, model.weights, clusters, seed, penalty, model.effects, always)
     if selection == "double":
         return partial(estimators.debiased, model, l1, efficient, density)
     estimator = estimators.penalised if selection == "l1" else estimators.post_penalised
@@ -276,8 +284,15 @@ def _check_design(design: Design, selection: str | None) -> None:
     require_varying_outcome(design)
 
 
-def _check_identified(design: Design) -> None:
-    if len(design.model.parts) == 2:
-        within = absorb_effects(design)
-        controls = within.design.x.matrix(design.intercept or bool(design.effects))
-        check_identified(controls, within.targets, within.rank)
+def _check_identified(design: Design, selection: str | None) -> None:
+    if len(design.model.parts) != 2:
+        return
+    intercept, effects = design.intercept or bool(design.effects), list(design.effects.values())
+    if selection is None and design.x.sparse and len(design.x) + parameters(effects) < design.nobs:
+        weights = np.ones(design.nobs) if design.weights is None else design.weights
+        if swept := swept_out(design.x.matrix(intercept), effects, weights):
+            targets = Targets.of(design)
+            drop_redundant_instruments(targets.holding(swept.residuals(targets.values)).check())
+            return
+    within = absorb_effects(design)
+    check_identified(within.design.x.matrix(intercept), within.targets, within.rank)

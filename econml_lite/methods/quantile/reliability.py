@@ -31,10 +31,10 @@ def warnings_on(model: QuantileModel, estimate: QuantileEstimate) -> list[str]:
     if not estimate.has_error.any():
         return warnings
     beyond = model.design.nobs * min(tau, 1 - tau)
-    if beyond < ROWS_PER_PARAMETER * len(estimate.columns):
+    if beyond < ROWS_PER_PARAMETER * estimate.n_columns:
         warnings.append(
             f"Only about {beyond:,.0f} rows lie beyond tau = {tau:g}, for "
-            f"{len(estimate.columns)} parameters, so the interval may be too short."
+            f"{estimate.n_columns} parameters, so the interval may be too short."
         )
     has_no_allowance = estimate.errors != POOLED
     if (

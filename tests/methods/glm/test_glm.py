@@ -282,3 +282,16 @@ def test_a_variable_in_the_offset_has_no_partial_marginal_effect():
     for options in ({"variables": "size"}, {"variables": "d", "at": {"size": 2}}):
         with pytest.raises(el.FormulaError, match="in the offset"):
             fit.margins(**options)
+
+
+def test_the_fixed_effects_complete_the_index():
+    data = panel()
+    data.loc[data.time == 0, "count"] = 0
+    fit = el.poisson("count ~ d + x + fe(unit) + fe(time)", data)
+    rows, effects = data.loc[fit.fitted.index], fit.fixed_effects
+    index = rows[["d", "x"]] @ fit.coef + sum(rows[name].map(effects[name]) for name in effects)
+
+    np.testing.assert_allclose(np.exp(index), fit.fitted)
+    assert effects["time"].index[0] == 1
+    assert effects["time"].iloc[0] == 0
+    assert not hasattr(el.poisson("count ~ d", data), "fixed_effects")
