@@ -114,7 +114,7 @@ def swamy_arora(y: ByUnit, x: ByUnit, weights: Array | None, unit: str) -> tuple
     They come from the regressions between and within units, each on the columns that it can use.
     """
     units = x.units
-    means, between, n_between = _between(y, x)
+    between, n_between = _between(y, x)
     if units.count <= n_between:
         raise DataError(
             f"The regressors take a parameter for each of the {plural(units.count, 'unit')} of "
@@ -137,16 +137,13 @@ def swamy_arora(y: ByUnit, x: ByUnit, weights: Array | None, unit: str) -> tuple
             f"Within units of {unit}, the outcome is constant or is fitted exactly, so the rows "
             "have no errors of their own. Use el.ols."
         )
-    of_means = _residual_squares(means, between) / (units.count - n_between)
+    of_means = between / (units.count - n_between)
     return max(of_means - of_row * float(np.mean(1 / units.sizes)), 0.0), of_row
 
 
-def _between(y: ByUnit, x: ByUnit) -> tuple[Array, Array, int]:
-    """The units' mean outcomes, independent regressors of length one, and the parameters in all.
-
-    Sparse dummies are partialled out of both.
-    """
-    outcome, varies, n_dummies = y.means.to_array()[:, 1], x.varies_between, 0
+def _between(y: ByUnit, x: ByUnit) -> tuple[float, int]:
+    """The regression of the units' means: its residual sum of squares, and its parameters."""
+    outcome, varies, n_dummies = y.means.to_array()[:, 1:], x.varies_between, 0
     if isinstance(x.means, SparseMatrix):
         columns = x.means.dense[:, varies[~x.means.is_sparse]]
     else:
@@ -154,20 +151,11 @@ def _between(y: ByUnit, x: ByUnit) -> tuple[Array, Array, int]:
     columns = side_by_side(np.ones(len(columns)), columns - columns.mean(axis=0))
     if isinstance(x.means, SparseMatrix) and (varies & x.means.is_sparse).any():
         levels = x.means.select(np.flatnonzero(varies & x.means.is_sparse))
-        fit = LeastSquares(levels, side_by_side(outcome, columns))
-        outcome, left, n_dummies = fit.residuals[:, 0], fit.residuals[:, 1:], fit.rank
+        fit = LeastSquares(levels, side_by_side(outcome, columns))  # sparse dummies go first
+        outcome, left, n_dummies = fit.residuals[:, :1], fit.residuals[:, 1:], fit.rank
         sizes = np.linalg.norm(columns, axis=0)
         columns = left[:, np.linalg.norm(left, axis=0) > negligible(sizes, sizes)]
-    if columns.shape[1]:
-        columns = columns[:, LeastSquares(Matrix.of(columns), columns[:, :0]).kept]
-    return outcome, columns / np.linalg.norm(columns, axis=0), n_dummies + columns.shape[1]
-
-
-def _residual_squares(y: Array, x: Array) -> float:
-    if not x.shape[1]:
-        return float(y @ y)
-    from linearmodels.iv import IV2SLS
-
-    # With no instruments this is least squares.
-    model = IV2SLS(y, x, None, None)
-    return float(model.fit(cov_type="unadjusted").resid_ss)
+    if not columns.shape[1]:
+        return float(sums_of_squares(outcome[:, 0])), n_dummies
+    fit = LeastSquares(Matrix(columns), outcome)
+    return float(sums_of_squares(fit.residuals[:, 0])), n_dummies + fit.rank

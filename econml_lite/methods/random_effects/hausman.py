@@ -40,7 +40,9 @@ def mundlak_test(design: Design, y: Array, x: ByUnit, theta: Array, variance: Va
             "Every slope rests on one row or cluster, so none has a standard error to be tested "
             "with. Merge rare categories, or pass vcov='iid'."
         )
-    return wald_test(solution.coef[added][testable], uncertainty.take(testable))
+    if len(testable) < len(added):
+        uncertainty = uncertainty.take(testable)
+    return wald_test(solution.coef[added][testable], uncertainty)
 
 
 def _periods(part: Part, units: Groups) -> Array:
