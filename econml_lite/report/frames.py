@@ -76,7 +76,7 @@ class ReportFrame(pd.DataFrame):
         places = iter(column_decimals(measured.loc[:, ~are_counts], digits))
         decimals = [0 if is_count else next(places) for is_count in are_counts]
         sections: dict[object, list[Row]] = {}
-        for name, *values in self.itertuples():
+        for name, values in zip(self.index, self.to_numpy(object).tolist(), strict=True):
             *group, title = name if isinstance(name, tuple) else (name,)
             # An error that rounds to zero would claim too much.
             fine = any(0 < values[at] < 0.001 for at in errors)

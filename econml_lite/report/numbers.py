@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 
-import numpy as np
 import pandas as pd
 
 _DECIMALS = {100: 0, 10: 1, 0.01: 3, 0.001: 4, 0: 5}  # for an error of at least each size
@@ -76,7 +75,8 @@ def row_cells(
 ) -> list[str]:
     """Cells with their columns' decimals. A row of small values, or a `fine` one, takes more."""
     floats = [v for v, own in zip(values, places, strict=True) if isinstance(v, float) and own != 0]
-    if digits is None and (fine or 0 < np.nanmax(np.abs([0, *floats])) < 0.01):
+    largest = max((abs(v) for v in floats if not math.isnan(v)), default=0)
+    if digits is None and (fine or 0 < largest < 0.01):
         more = 5 if fine else shared_decimals(floats, None)
         places = [0 if own == 0 else more for own in places]
     return [
@@ -97,6 +97,8 @@ def interval(low: float, high: float, digits: int | None = None) -> str:
 
 def cell(value: object, digits: int | None = None) -> str:
     """A count, a number, a tuple of (low, high) intervals, or text."""
+    if isinstance(value, float):  # the usual case, and far quicker to recognise than a Real
+        return number(value, digits)
     if isinstance(value, Integral) and not isinstance(value, bool):
         return f"{int(value):,}"
     if isinstance(value, Real) and not isinstance(value, bool):

@@ -13,12 +13,11 @@ from ...errors import DataError, FormulaError, check_choice, listing
 from ...formula.syntax import quoted
 from ...formula.table import Table
 from ...formula.terms import Model
-from ...inference.influence import Influence
 from ...model_frame.subsets import rows_where
-from ...numerics.matrix import Matrix
 from ...numerics.progress import tracked
 from ...numerics.rows import Array, means, variances
 from ...report.frames import COUNTS, ERROR, SD, N, ReportFrame
+from .differences import assessor
 from .groups import Grouped, by_group
 
 NAMES = {"n": N, "mean": "Mean", "sd": SD, "min": "Min", "median": "Median", "max": "Max"}
@@ -200,7 +199,7 @@ def _statistic(statistic: Statistic, values: Array, weights: Array | None) -> fl
 
 
 def _differences(grouped: Grouped, labels: Sequence[str]) -> tuple[Results, list[str]]:
-    """Each group's mean less the first's: a regression on the groups. Also its warnings."""
+    """Each group's mean less the first's, with its error. Also any warnings."""
     if len(labels) < 2:
         raise DataError(f"A difference needs two groups, but every row has {labels[0]}.")
     titles = {
@@ -215,16 +214,11 @@ def _differences(grouped: Grouped, labels: Sequence[str]) -> tuple[Results, list
         return results, []
     by_label = _means(grouped)
     centres = np.array([by_label[label, "Mean"] for label in grouped.labels])
-    dummies = Matrix.of(np.eye(len(grouped.labels)), grouped.codes)
-    contrasts = np.c_[-np.ones(len(others)), np.eye(len(others))]
-    warnings = []
-    regression = Influence.of_regression(dummies, np.zeros(len(grouped.codes)), grouped.weights)
+    assess, warnings = assessor(grouped), []
     for at in tracked(range(len(grouped.variables)), "Differences"):
-        column = grouped.column(at)
-        influence = replace(regression, residual=column - centres[grouped.codes, at])
-        uncertainty = grouped.variance.assess(influence).of(contrasts)
+        uncertainty = assess(grouped.column(at) - centres[:, at][grouped.codes])
         errors = np.sqrt(np.maximum(np.diag(uncertainty.covariance), 0))
-        warnings += uncertainty.messages([f"The difference for {label}" for label in others])
-        for label, gap, error in zip(others, contrasts @ centres[:, at], errors, strict=True):
+        warnings += uncertainty.messages([f"the difference for {label}" for label in others])
+        for label, gap, error in zip(others, centres[1:, at] - centres[0, at], errors, strict=True):
             results[titles[label], "Estimate"][at], results[titles[label], ERROR][at] = gap, error
     return results, warnings

@@ -117,3 +117,15 @@ def test_the_command_prints_many_fits_as_their_table(data, tmp_path, capsys):
     quantiles = el.quantile_regression("y ~ d | x", data, tau=[0.25, 0.5, 0.75])
     options = ["--method", "quantile_regression", "--tau", "0.25,0.5", "--tau", "0.75"]
     assert printed("y ~ d | x", *options) == str(quantiles)
+
+
+@pytest.mark.parametrize("vcov", ["robust", "CR2", "CR3"])
+def test_many_groups_differences_are_a_regressions_and_one_cluster_gives_no_error(data, vcov):
+    data["h"] = pd.Categorical(np.where(data.firm == data.firm[0], 12, data.index % 12))
+    options = {"cluster": "firm", "weights": "w", "vcov": vcov}
+    found = el.describe("x ~ h", data, difference=True, **options)
+    errors = found.loc["x"].filter(like="Std. error")
+
+    np.testing.assert_allclose(errors, el.ols("x ~ h", data, **options).se[1:])
+    assert errors.isna().tolist() == [False] * 11 + [True]
+    assert "difference for h = 12: it would not be identified" in " ".join(found.attrs["notes"])
