@@ -33,6 +33,7 @@ class Column:
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of controls, by term
     terms: Sequence[str] = ()  # on either side of the bar; "g[]" stands for the levels of g
     listed: Sequence[str] = ()  # those of them whose coefficients are among the entries
+    always: Sequence[str] = ()  # those inside always()
     effects: Sequence[str] = ()
     terms_are_known: bool = True  # False if it may adjust for more than `terms`
     effects_are_known: bool = True  # False if it removes effects of its own, as DiD does

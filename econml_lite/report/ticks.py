@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from itertools import product
+from typing import NamedTuple
 
 from ..errors import listing
 from .comparison import NOT_APPLICABLE, Column
@@ -10,6 +11,13 @@ from .labels import within
 
 MOST_ROWS = 8  # beyond this, groups that come and go together share a row
 LONGEST_NAME = 48
+
+
+class _Group(NamedTuple):
+    """Some terms, each as the set of its factors, and those of them that are inside always()."""
+
+    keys: frozenset[frozenset[str]]
+    always: frozenset[frozenset[str]] = frozenset()
 
 
 def bare(coefficient: str) -> str:
@@ -44,23 +52,29 @@ def tick_rows(
     """For each group of controls and each fixed effect, "Yes" or "No" in each column.
 
     A column has a group if it has all of its terms, however they were written, or curves that
-    contain them. A group gets no row if its coefficients are `shown` wherever it is used, and a
-    term that is hidden gets one.
+    contain them. What the group has inside always() must be there in the column too. A group gets
+    no row if its coefficients are `shown` wherever it is used, and a term that is hidden gets one.
     """
-    groups: dict[frozenset[frozenset[str]], str] = {}
-    for column in columns:
+    groups: dict[_Group, str] = {}
+    always = [frozenset(map(_key, column.always)) for column in columns]
+    for column, kept in zip(columns, always, strict=True):
         for text, terms in column.groups.items():
-            groups.setdefault(frozenset(map(_key, terms)), text)
+            keys = frozenset(map(_key, terms))
+            groups.setdefault(
+                _Group(keys, keys & kept) if "always(" in text else _Group(keys), text
+            )
     hidden = [_hidden(column, shown) for column in columns]
-    grouped = {key for keys in groups for key in keys}
+    grouped = {key for group in groups for key in group.keys - group.always}
     for term in (term for terms in hidden for term in terms if _key(term) not in grouped):
-        groups.setdefault(frozenset([_key(term)]), term.replace("[]", ""))
+        groups.setdefault(_Group(frozenset([_key(term)])), term.replace("[]", ""))
     rows: dict[str, list[bool]] = {}
     if groups:
         held = [_spanned(column.terms) for column in columns]
         seen = [_spanned(set(c.listed) - set(h)) for c, h in zip(columns, hidden, strict=True)]
-        for keys, text in groups.items():
-            ticks = [keys <= each for each in held]
+        for (keys, inside), text in groups.items():
+            ticks = [
+                keys <= each and inside <= kept for each, kept in zip(held, always, strict=True)
+            ]
             if not all(keys <= each for each, tick in zip(seen, ticks, strict=True) if tick):
                 # The same text may be a number in one fit and a category in another.
                 rows[f"{text} (other coding)" if text in rows else text] = ticks

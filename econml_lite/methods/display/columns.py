@@ -72,6 +72,7 @@ def column_of(fit: Any, controls: bool = False) -> Column:
         groups=terms.groups(),
         terms=[*terms.of("treatments"), *terms.of("controls"), *map(_levels_of, fit._effect_names)],
         listed=listed,
+        always=terms.always(),
         effects=fit._effect_names,
         terms_are_known=has_formula,
         effects_are_known=has_formula and "Periods" not in facts,
@@ -93,6 +94,12 @@ class _Terms:
 
     def of(self, role: str) -> list[str]:
         return [self._name(term) for term in self.design.model.terms[role]] if self.design else []
+
+    def always(self) -> list[str]:
+        if self.design is None:
+            return []
+        model = self.design.model
+        return [self._name(t) for t in model.terms["controls"] if frozenset(t) in model.always]
 
     def groups(self) -> dict[str, list[str]]:
         if self.design is None:

@@ -238,3 +238,12 @@ def test_labels_reach_the_legend_of_a_ladder(data):
     figure = el.coefplot(el.ols("y ~ d | csw0(x)", data), labels={"x": "Age"}).figure
     texts = figure.findobj(lambda artist: hasattr(artist, "get_text"))
     assert any("Age" in each.get_text() for each in texts)
+
+
+def test_a_row_for_always_ticks_only_the_fits_that_have_it(data):
+    controls = ["always(g) + x", "fe(g) + x", "g + x", "always(g + x)"]
+    rows = el.table([el.post_lasso(f"y ~ d | {each}", data) for each in controls]).to_frame()
+
+    assert rows.loc["always(g)"].tolist() == ["Yes", "No", "No", "Yes"]
+    assert rows.loc["g fixed effects"].tolist() == ["No", "Yes", "No", "No"]
+    assert rows.loc["g"].tolist() == ["Yes"] * 4
