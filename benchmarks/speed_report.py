@@ -42,12 +42,15 @@ def describe(n):
 def drawn(plot):
     """A plot's time runs until its picture exists. The answer is only that it has something."""
     import matplotlib.pyplot as plt
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     plt.switch_backend("agg")
 
     def runner():
         figure = plot().figure
-        figure.canvas.draw()
+        FigureCanvasAgg(
+            figure
+        ).draw()  # pyfixest closes its figure, whose canvas then draws nothing
         plt.close("all")
         return figure.axes[0].has_data()
 
@@ -68,6 +71,7 @@ def density(n):
             curve = KDEUnivariate(wages.to_numpy(copy=True)).fit(bw="silverman", gridsize=512)
             ax.plot(curve.support, curve.density, label=group)
             ax.fill_between(curve.support, curve.density, alpha=0.1)
+        ax.set(xlabel="wage", ylabel="Density", title=f"Bandwidth {curve.bw:.3g}")
         ax.legend()
         return ax
 

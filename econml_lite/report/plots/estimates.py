@@ -14,6 +14,7 @@ from .style import GREY, canvas, colour, legend, literal, reworded
 MAX_POINTS = 2000
 BINS = 40
 TAIL = 0.005
+DENSITY_STEPS = 6  # at most, between the ticks of an axis; each tick is slow to lay out
 BALANCED = 0.1  # the usual limit for a standardised difference
 MOST_VARIABLES = 40
 
@@ -222,7 +223,10 @@ def densities(curves: Mapping[str, pd.Series], note: str, ax: Axes | None = None
     """One density for each group, over the evenly spaced grid in its index."""
     has_legend_aside = len(curves) > 3
     name = str(next(iter(curves.values())).index.name)
+    is_new = ax is None
     ax = canvas(ax, name, "Density", note, (8.6 if has_legend_aside else 6.4, 4))
+    if is_new:
+        ax.locator_params(nbins=DENSITY_STEPS)
     ends: list[float] = []
     for at, (group, curve) in enumerate(curves.items()):
         grid, height = curve.index.to_numpy(), curve.to_numpy()

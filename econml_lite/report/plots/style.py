@@ -31,6 +31,8 @@ def canvas(
     """The user's axes, or new ones, labelled and styled."""
     if ax is None:
         ax = plt.subplots(figsize=size, layout="constrained")[1]
+        # The ticks' labels reach further anyhow, and measuring a spine lays its ticks out again.
+        ax.spines[:].set_in_layout(False)
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_xlabel(literal(x))
     ax.set_ylabel(literal(y))
