@@ -250,7 +250,8 @@ class ByRow:
         """The Gram matrix of some columns, which are made a block of rows at a time."""
 
         def in_blocks(blocks: Sequence[slice]) -> Array:
-            return reduce(np.add, (block.T @ block for block in map(columns, blocks)))
+            # Unlike @, np.dot lets other threads run however few the columns are.
+            return reduce(np.add, (np.dot(block.T, block) for block in map(columns, blocks)))
 
         shares = in_shares(in_blocks, self.sample.blocks(group), len(self.sample.order))
         return np.sum(shares, axis=0)
