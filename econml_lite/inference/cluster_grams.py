@@ -77,7 +77,7 @@ def regress(
     grams = grouped_gram([matrix, Matrix.of(centred)], weights, clusters.codes, clusters.count)
     gram, cross = np.hsplit(grams.sum(axis=0)[:k], [k])
     fit = LeastSquares(matrix, targets, weights, (gram, cross + gram @ level))
-    if not fit.by_gram:
+    if k and not fit.by_gram:
         return fit, None
     to_residuals = np.vstack([level - fit.coef, np.eye(width - k)])
     return fit, ClusterGrams(clusters, grams).combined(to_residuals)

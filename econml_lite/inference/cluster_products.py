@@ -18,7 +18,7 @@ SPARSE_COST = 200  # of a multiplication in a sparse product, against one in a d
 PAIR_CELLS = 2**21
 MOST_CELLS = 2**24
 MOST_PAIRED = 2**13  # clusters times estimates
-MOST_PRODUCTS = 5e9  # for an exact joint test
+MOST_PRODUCTS = 1e9  # for an exact joint test
 
 
 @dataclass(frozen=True, eq=False)

@@ -295,7 +295,11 @@ def _dummies(
     if cells is None:
         return None
     mass = cells.mass(weights).astype(float)
-    levels = [Groups(np.rint(cells.homes(e.codes)).astype(int), e.count) for e in effects]
+    if isinstance(cells.codes, Partitioned):
+        levels = [Groups(np.rint(cells.homes(e.codes)).astype(int), e.count) for e in effects]
+    else:
+        examples = cells.examples()
+        levels = [Groups(e.codes[examples], e.count) for e in effects]
     rows = side_by_side(*(np.eye(e.count)[e.codes] for e in levels[len(nested) :]))
     if nested:
         rows = absorb([rows], levels[: len(nested)], mass).left

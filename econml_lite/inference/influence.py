@@ -12,9 +12,11 @@ import numpy as np
 
 from ..errors import DataError
 from ..numerics.absorb import parameters
+from ..numerics.grouped_gram import grouped_gram
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, Groups, group_sums, side_by_side, sums, weighted
+from ..numerics.sparse_matrix import SparseMatrix
 from .cluster_grams import ClusterGrams
 from .final_stage import Solution
 
@@ -86,9 +88,12 @@ class Influence:
             None if score.instruments is None else (score.z, score.d),
             score.cross_fitted,
         )
-        if solution.cluster_grams is None or (score.controls and not score.controls.rank):
+        if (known := solution.cluster_grams) is None:
             return found
-        return replace(found, cluster_grams=solution.cluster_grams.of(*found._columns))
+        if score.controls and not score.controls.rank:  # then they are no part of the jackknife
+            unused = score.controls.matrix.n_columns
+            known = replace(known, grams=known.grams[:, unused:, unused:])
+        return replace(found, cluster_grams=known.of(*found._columns))
 
     @property
     def _columns(self) -> tuple[object, ...]:
@@ -186,7 +191,23 @@ class Influence:
 
     def shares_of(self, groups: Groups) -> Array:
         """The same, for each group of rows."""
+        if (grams := self._own_grams(groups)) is not None:
+            unit_bread = self.bread / np.linalg.norm(self.mix, axis=0)
+            return np.array([np.vecdot(unit_bread, gram @ unit_bread, axis=0) for gram in grams])
         return np.hstack([group_sums(each, groups.codes, groups.count) for each in self.shares()])
+
+    def _own_grams(self, groups: Groups) -> Array | None:
+        """Each group's Gram matrix of the regressors, if that is quicker than their directions."""
+        matrix = self.regressors.matrix
+        width, known = matrix.n_columns, self.known_grams(groups)
+        if not FEWEST_AT_ONCE <= width <= 2 * self.n_estimates:
+            return None
+        if known is not None:
+            return known[:, -width - 1 : -1, -width - 1 : -1]
+        is_dense = not isinstance(matrix, SparseMatrix) and matrix.n_stored == self.n_rows
+        if is_dense and groups.count * width <= min(self.n_rows / 4, SHARE_CELLS / width):
+            return grouped_gram([matrix], self.weights, groups.codes, groups.count)
+        return None
 
 
 def check_spare_rows(n_rows: int, n_parameters: int) -> int:

@@ -34,6 +34,7 @@ from ...model_frame import related
 from ...model_frame.design import INTERCEPT, Design
 from ...model_frame.linear_predictor import LinearPredictor
 from ...numerics.absorb import absorb, parameters
+from ...numerics.progress import progress
 from ...numerics.rows import Array, side_by_side, sums_of_squares
 from ..fits import Fits
 from . import instrumental, prediction
@@ -59,7 +60,8 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
     rank
         The number of parameters, with the intercept and any fixed effects.
     rss, mse_adj
-        The residual sum of squares, and that over n - rank.
+        The residual sum of squares, and that over n - rank. With weights, as in R, they are
+        weighted, so `mse_adj` is the error variance of a row whose weight is one.
     dropped
         The redundant columns.
     """
@@ -177,8 +179,13 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
             raise DataError(_SELECTED)
         if self._score is None or self._score.controls is None or not self._score.controls.rank:
             return self
+        return self._long_regression(self._variance)
+
+    def _long_regression(self, variance: Variance) -> Estimates:
+        assert self._score is not None
         estimator = instrumental.ESTIMATORS[self._estimator]
-        return every_coefficient(self._within, self._score, self._variance, estimator)
+        with progress("The controls' coefficients"):
+            return every_coefficient(self._within, self._score, variance, estimator)
 
     @cached_property
     def _every_coefficient(self) -> Estimates:
@@ -187,7 +194,12 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
         redundant = self._large.redundant(self._score.controls.kept)
         kept = np.delete(np.arange(len(self._model.x)), redundant)
         design = related.keeping(self._model, "controls", kept)
-        return self._refit(design, estimator=self._estimator, sweep=False)._at_hand
+        with progress("The controls' coefficients"):
+            # The short regression only says which columns to keep, so its errors are not needed.
+            short = self._refit(
+                design, variance=Classical(), estimator=self._estimator, sweep=False
+            )
+            return short._long_regression(self._variance)
 
     def _of_any_coefficient(self, ask: Callable[[Estimates], Answer]) -> Answer:
         """For those behind the bar. A large category's are costly, so they are tried last."""
