@@ -7,14 +7,14 @@ variance needs only sums over the rows of those numbers times the controls.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy.sparse import coo_array
 
 from ...model_frame.design import Design
 from ...numerics.matrix import BLOCK_ROWS, Matrix, check_memory
-from ...numerics.rows import Array, Groups, side_by_side, take_rows, typical_row
+from ...numerics.rows import Array, Groups, crossprod, side_by_side, take_rows, typical_row
 from ...numerics.threads import in_shares, in_threads
 from .comparison import Comparison
 from .terms import Terms
@@ -103,6 +103,30 @@ class Arranged:
             shape = clusters.count, self.swept.count
             totals += coo_array((values, (codes, self.swept.codes[rows])), shape) @ coef[k:]
         return totals
+
+    def products(self, values: Array, group: slice) -> Array:
+        """The Gram matrix of a group's `matrix` times each row of `values`, side by side."""
+        matrix = self.corner(group)
+        if matrix.index is not None:
+            stored, index = matrix.rows[:], matrix.index
+            masses = [[np.bincount(index, a * b, len(stored)) for b in values] for a in values]
+            return np.block([[crossprod(stored, stored, mass) for mass in row] for row in masses])
+
+        def multiplied(rows: slice) -> Array:
+            own = slice(rows.start - group.start, rows.stop - group.start)
+            block = np.multiply(values[:, None, own], matrix.rows[own].T, order="C")
+            return block.reshape(-1, block.shape[2]).T
+
+        return self.gram_of(multiplied, group)
+
+    def gram_of(self, columns: Callable[[slice], Array], group: slice) -> Array:
+        """The Gram matrix of some columns, which are made a block of a group's rows at a time."""
+
+        def in_blocks(blocks: Sequence[slice]) -> Array:
+            # Unlike @, np.dot lets other threads run however few the columns are.
+            return reduce(np.add, (np.dot(block.T, block) for block in map(columns, blocks)))
+
+        return np.sum(in_shares(in_blocks, self.blocks(group), len(self.order)), axis=0)
 
     def blocks(self, group: slice) -> list[slice]:
         """Short runs of a group's rows."""
@@ -231,27 +255,14 @@ class ByRow:
         return np.sum([self._gram_in(group) for group in self.sample.groups], axis=0)
 
     def _gram_in(self, group: slice) -> Array:
-        """Unless the estimates are few, it is quicker to sum first, and combine afterwards."""
+        """If estimates are many or rows repeat, it is quicker to sum first and combine after."""
         sample, covering = self.sample, self._covering(group)
-        if sample.swept is None and 0 < len(covering) * sample.n_features < 2 * self.n_estimates:
+        n_rows, width = group.stop - group.start, len(covering) * sample.n_features
+        cells = min(sample.matrix.n_stored, n_rows) * width
+        if sample.swept is None and 0 < cells < 2 * n_rows * self.n_estimates:
             coef = np.vstack(list(covering.values()))
-            products = self._summed(partial(self._multiplied_features, list(covering)), group)
+            products = sample.products(np.array([each.at(group) for each in covering]), group)
             gram, lengths = coef.T @ products @ coef, np.sqrt(np.diag(products))
             if (np.diag(gram) >= SMALLEST_SHARE * (lengths @ np.abs(coef)) ** 2).all():
                 return gram
-        return self._summed(self._block, group)
-
-    def _multiplied_features(self, multipliers: Sequence[Multiplier], rows: slice) -> Array:
-        features = self.sample.corner(rows).to_array().T
-        values = np.array([multiplier.at(rows) for multiplier in multipliers])
-        return np.multiply(values[:, None], features, order="C").reshape(-1, values.shape[1]).T
-
-    def _summed(self, columns: Callable[[slice], Array], group: slice) -> Array:
-        """The Gram matrix of some columns, which are made a block of rows at a time."""
-
-        def in_blocks(blocks: Sequence[slice]) -> Array:
-            # Unlike @, np.dot lets other threads run however few the columns are.
-            return reduce(np.add, (np.dot(block.T, block) for block in map(columns, blocks)))
-
-        shares = in_shares(in_blocks, self.sample.blocks(group), len(self.sample.order))
-        return np.sum(shares, axis=0)
+        return sample.gram_of(self._block, group)

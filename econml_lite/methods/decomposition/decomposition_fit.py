@@ -86,9 +86,10 @@ class DecompositionFit(Fit):
         for entry, estimate, se in zip(self._detail.entries, fit.estimates, fit.se, strict=True):
             row = rows.setdefault((self._keys[entry.position], entry.term), {})
             row |= {entry.part: estimate, f"{entry.part}_se": se}
+        if len(self._keys) == 1:
+            return pd.DataFrame(list(rows.values()), pd.Index([t for _, t in rows], name="term"))
         levels = ["tau" if self._at_quantiles else "coefficient", "term"]
-        frame = pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(rows, names=levels))
-        return frame.droplevel(0) if len(self._keys) == 1 else frame
+        return pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(rows, names=levels))
 
     @cached_property
     def by_tau(self) -> dict[float, "DecompositionFit"]:

@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 
 import econml_lite as el
+from econml_lite.methods.decomposition.by_row import ByRow
+from econml_lite.methods.decomposition.evidence import Evidence
 
 REFERENCES = ["pooled", 0, 1, "average", "size_weighted", "pooled_without_dummy"]
 
@@ -321,3 +323,18 @@ def test_the_summary_says_what_the_learner_did_and_says_it_once():
 
     at_median = el.decompose("y ~ d | x + fe(firm)", data, learner="linear", tau=0.5, repeats=1)
     assert any("lacks an arm" in note for note in at_median.notes)
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "firm"}])
+@pytest.mark.parametrize("controls", ["x + w + I(x^2)", "a + b", "x + fe(a) + fe(b)", "x + near"])
+def test_sums_over_rows_give_the_covariance_of_the_rows_in_full(controls, options, monkeypatch):
+    data = workers().assign(near=lambda frame: 1e5 * frame.d + frame.w)
+    model = {"formula": f"y ~ sex | {controls}", "reference": 0, "weights": "w", **options}
+    quick = el.decompose(data=data, **model).by_term
+    monkeypatch.setattr(Evidence, "_has_closed_form", False)
+    monkeypatch.setattr(ByRow, "gram", lambda rows: rows.array().T @ rows.array())
+    slow = el.decompose(data=data, **model).by_term
+
+    scale = np.outer(slow.se, slow.se)
+    np.testing.assert_allclose(quick.covariance / scale, slow.covariance / scale, atol=1e-7)
+    np.testing.assert_allclose(quick.pvalue, slow.pvalue, atol=1e-7)
