@@ -82,7 +82,8 @@ def quantile_regression(
         "female[0.25]", and `fit.by_tau` holds the fit at each quantile.
     unconditional
         Whether to ask how the quantile of the whole population would move, if everyone's treatment
-        rose a little. The errors allow for the estimated quantile and density.
+        rose a little. The errors allow for the estimated quantile and density, unless
+        vcov="iid" asks for the classical ones of least squares.
     selection
         None keeps every control. "double" chooses among many, even more than there are rows, and
         keeps the intervals valid. "l1" and its refit "post_l1" predict, and give no errors.
@@ -126,6 +127,8 @@ def quantile_regression(
         raise FormulaError("efficient=True goes with selection='double'.")
     _check_unconditional(unconditional, selection, vcov)
     density, between_rows = _split_vcov(vcov, cluster, strata)
+    if unconditional and vcov == "iid":
+        between_rows = "iid"
     design, variance = design_and_variance(
         formula,
         data,
@@ -264,7 +267,7 @@ def _check_unconditional(unconditional: Any, selection: Any, vcov: Any) -> None:
         raise FormulaError(f"unconditional is True or False, not {unconditional!r}.")
     if unconditional and selection is not None:
         raise FormulaError("unconditional=True keeps every control. Drop selection=.")
-    if unconditional and isinstance(vcov, str) and vcov in DENSITIES:
+    if unconditional and isinstance(vcov, str) and vcov in DENSITIES and vcov != "iid":
         raise FormulaError(
             f"vcov={vcov!r} names a conditional density, which unconditional=True does not use. "
             "Leave vcov='robust'."
