@@ -1,7 +1,7 @@
 """Cross-fitting: predict each fold from the others."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -105,6 +105,8 @@ class CrossFitter:
     workers: "Workers"
     yardsticks: bool = False  # whether to score the mean and a linear fit as well
     settled: Settled | None = None  # shared by the splits of one fit, which then tunes only once
+    shared: "SharedLassos | None" = None  # learns for this equation and the others at once
+    barred: Mapping[str, list[int]] = field(default_factory=dict)  # the columns, by nuisance
 
     @classmethod
     def of(
@@ -119,22 +121,26 @@ class CrossFitter:
 
     def __call__(self, nuisances: Sequence[Nuisance]) -> list[Learned]:
         """One of the workers' batches."""
+        if self.shared:
+            return self.shared.learn(self, nuisances)
         trainings = _Trainings(self, nuisances)
         stacks = [[_Member(each) for each in self.learners_for(n)] for n in nuisances]
         share = 1 / max(sum(map(len, stacks)), 1)  # of the batch, for each member
+        linear: dict[tuple[LinearLearner, Training], list[tuple[int, _Member, Nuisance]]] = {}
         for at, (nuisance, own) in enumerate(zip(nuisances, stacks, strict=True)):
             for member in own:
                 learner = member.learner
                 if isinstance(learner, LinearLearner):
                     data, target = trainings.of(at, learner.smooth)
-                    member.predictions = self._linear(learner, data, target, nuisance.probability)
-                    member.tunings = [learner.tuning(data, target, c) for c in self.split.training]
+                    linear.setdefault((learner, data), []).append((target, member, nuisance))
                 elif self._is_process(learner, nuisance):
                     member.predictions = self._by_process(nuisance)
+                    self.workers.task.advance(share)
                 else:
                     member.jobs = {f: self._job(learner, nuisance, f, at) for f in self._held_out}
-                if not member.jobs:
-                    self.workers.task.advance(share)
+        for (learner, data), together in linear.items():
+            self._fit_linear(learner, data, together)
+            self.workers.task.advance(share * len(together))
         self._run_jobs(nuisances, stacks, share)
         return [
             self._beside_ols(self._combine(nuisance, stacks[at]), trainings, at)
@@ -259,13 +265,16 @@ class CrossFitter:
         # With no controls, every learner is the mean.
         return learners if self.features.names else [QuickLinear("mean")]
 
-    def training(self, targets: Array, among: Array | None, smooth: bool) -> Training:
+    def training(self, nuisances: Sequence[Nuisance], smooth: bool) -> Training:
+        """For nuisances that learn from the same rows."""
+        targets, among = side_by_side(*(each.target for each in nuisances)), nuisances[0].among
+        barred = [self.barred.get(each.name, []) for each in nuisances]
         matrix, free = self.features.matrix, self.features.always
         if smooth:
             matrix = self.features.smooth_matrix
             free = np.arange(matrix.n_columns - len(free), matrix.n_columns)
         return Training(
-            matrix, targets, self.split, self.weights, among, self.features.clusters, free
+            matrix, targets, self.split, self.weights, among, self.features.clusters, free, barred
         )
 
     def row_learner(
@@ -288,15 +297,22 @@ class CrossFitter:
         row_fold = self.split.row_fold
         return {fold: row_fold == fold for fold in np.flatnonzero(np.bincount(row_fold)).tolist()}
 
-    def _linear(
-        self, learner: LinearLearner, data: Training, target: int, probability: bool
-    ) -> Array:
-        logit = probability and not isinstance(learner, QuickLinear)
-        coef = np.transpose(
-            [learner.fit(data, target, cells, logit) for cells in self.split.training]
-        )
-        index = data.matrix.matvec_by(self.split.row_fold, coef)
-        return expit(index) if logit else index
+    def _fit_linear(
+        self,
+        learner: LinearLearner,
+        data: Training,
+        together: Sequence[tuple[int, _Member, Nuisance]],
+    ) -> None:
+        """One learner's work on several targets of the same training data."""
+        targets = np.array([target for target, _, _ in together])
+        is_logit = np.array([nuisance.probability for _, _, nuisance in together])
+        is_logit &= not isinstance(learner, QuickLinear)
+        fitted = learner.fit_each(data, targets, list(self.split.training), is_logit)
+        row_fold = self.split.row_fold
+        for (_, member, _), rules, logit in zip(together, fitted, is_logit, strict=True):
+            index = data.matrix.matvec_by(row_fold, np.transpose([rule.coef for rule in rules]))
+            member.predictions = expit(index) if logit else index
+            member.tunings = [rule.tuning for rule in rules]
 
     def _job(self, learner: Preset | Estimator, nuisance: Nuisance, fold: int, at: int) -> Job:
         import sklearn.ensemble  # noqa: F401 (loaded here, so that its thread pools can be limited)
@@ -370,6 +386,28 @@ def nuisance_weights(nuisance: Nuisance, weights: Array | None) -> Array | None:
     return weights if nuisance.among is None else weighted(1.0 * nuisance.among, weights)
 
 
+@dataclass(frozen=True, eq=False)
+class SharedLassos:
+    """The nuisances of several equations, each of which takes the others' treatments as controls.
+
+    Their Lassos all work on one matrix, of the controls and every treatment, less the columns that
+    are `barred` to each. So the first equation to ask has all of them learned on its split.
+    """
+
+    features: Features
+    nuisances: Sequence[Nuisance]
+    barred: Mapping[str, list[int]]
+    learned: dict[Split, dict[str, Learned]] = field(default_factory=dict)
+
+    def learn(self, fitter: CrossFitter, wanted: Sequence[Nuisance]) -> list[Learned]:
+        if fitter.split in self.learned:
+            fitter.workers.task.advance(1)
+        else:
+            for_all = replace(fitter, features=self.features, shared=None, barred=self.barred)
+            self.learned[fitter.split] = {e.nuisance.name: e for e in for_all(self.nuisances)}
+        return [self.learned[fitter.split][each.name] for each in wanted]
+
+
 class _Trainings:
     """Nuisances that learn from the same rows share one pass over the matrix."""
 
@@ -381,8 +419,7 @@ class _Trainings:
         fitter, among = self.fitter, self.nuisances[at].among
         sharing = [j for j, nuisance in enumerate(self.nuisances) if nuisance.among is among]
         if (key := (sharing[0], smooth)) not in self.built:
-            targets = side_by_side(*(self.nuisances[j].target for j in sharing))
-            self.built[key] = fitter.training(targets, among, smooth)
+            self.built[key] = fitter.training([self.nuisances[j] for j in sharing], smooth)
         return self.built[key], sharing.index(at)
 
 

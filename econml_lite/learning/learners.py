@@ -100,6 +100,15 @@ def has_plugin_lasso(learner: Any) -> bool:
     return any(isinstance(each, Plugin) for each in _of_any_role(learner))
 
 
+def can_leave_out_columns(learner: Any) -> bool:
+    """Whether every role has a Lasso on the formula's columns, to which some can be barred."""
+    return all(
+        isinstance(each, Plugin)
+        or (isinstance(each, CrossValidated) and each.lasso > 0 and not each.smooth)
+        for each in _of_any_role(learner)
+    )
+
+
 def has_classifier(learner: Any) -> bool:
     return any(isinstance(each, Estimator) and each.classifies for each in _of_any_role(learner))
 

@@ -1,6 +1,10 @@
 """Learners that work on the controls matrix: OLS, Lasso, ridge, elastic net and post-Lasso."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,28 +13,41 @@ from ..numerics.lasso import refit
 from ..numerics.least_squares import LeastSquares
 from ..numerics.logistic import logistic
 from ..numerics.rows import Array
-from .folds import inner_folds
-from .penalty_path import Path
+from .penalty_path import Paths
+from .penalty_search import STEPS, Search, best_depth, in_batches
 from .plugin_lasso import PluginLasso, PluginPenalty
 from .training import Training
 from .tuning import Tuning
 
+MOST_TARGETS = 64  # that are tuned side by side
+FIRST = np.zeros(1, dtype=np.intp)  # of the targets
+
+
+class LinearRule(NamedTuple):
+    coef: Array  # on the matrix; for a probability, those of a logit
+    tuning: Tuning | None = None
+    depth: float | None = None  # on the path of penalties
+
 
 @dataclass(frozen=True)
 class LinearLearner:
-    """`fit` returns coefficients on the matrix; for a `probability`, those of a logit."""
-
     name: str
     smooth: bool = False  # whether it expands the variables by itself
+
+    def fit_each(
+        self, data: Training, targets: Array, folds: Sequence[Array], probability: Array
+    ) -> list[list[LinearRule]]:
+        """Each target's rule from each set of cells."""
+        return [
+            [LinearRule(self.fit(data, target, cells, is_logit)) for cells in folds]
+            for target, is_logit in zip(targets, probability, strict=True)
+        ]
 
     def fit(self, data: Training, target: int, cells: Array, probability: bool) -> Array:
         raise NotImplementedError
 
-    def lasso_path(self, data: Training, target: int, cells: Array) -> "Tuned | None":
-        """For a picture of the coefficients as the penalty falls."""
-        return None
-
-    def tuning(self, data: Training, target: int, cells: Array) -> Tuning | None:
+    def lasso_path(self, data: Training, cells: Array) -> Paths | None:
+        """For a picture of the first target's coefficients as the penalty falls."""
         return None
 
 
@@ -61,8 +78,8 @@ class QuickLinear(LinearLearner):
 
     def fit(self, data: Training, target: int, cells: Array, probability: bool) -> Array:
         moments = data.standardised(cells)
-        coef = refit(moments, moments.cross[:, target], np.flatnonzero(moments.varies))
-        return moments.matrix_coef(coef, target)
+        columns = np.flatnonzero(moments.varies & data.allowed[target])
+        return moments.matrix_coef(refit(moments, moments.cross[:, target], columns), target)
 
 
 @dataclass(frozen=True)
@@ -75,13 +92,12 @@ class Plugin(LinearLearner):
         lasso = PluginLasso(
             data.matrix, data.targets, self.penalty, weights, data.clusters, moments, data.free
         )
-        return lasso.fit_logistic(target) if probability else lasso.fit(target)
+        return (
+            lasso.fit_logistic(target) if probability else lasso.fit(target, data.allowed[target])
+        )
 
-    def lasso_path(self, data: Training, target: int, cells: Array) -> "Tuned":
-        return Path(data.standardised(cells), target, 1.0, 0.0, data.free), None
-
-
-Tuned = tuple[Path, float | None]  # with the depth that cross-validation chose, if it did
+    def lasso_path(self, data: Training, cells: Array) -> Paths:
+        return Paths([data.standardised(cells)], FIRST, data.allowed[FIRST], data.free)
 
 
 @dataclass(frozen=True)
@@ -90,73 +106,65 @@ class CrossValidated(LinearLearner):
     ridge: float = 0.0
     penalty: float | None = None  # in place of cross-validation
 
-    def fit(self, data: Training, target: int, cells: Array, probability: bool) -> Array:
-        path, depth = self._tuned(data, target, cells)
-        if not probability:
-            return path.coef(depth).copy()
-        # The logit's gradient is the linear model's, X'(y - p), so the tuned penalty carries over.
-        moments, (lasso, ridge) = path.moments, path.penalties(depth)
-        share = moments.target_mean[target]
-        y, weights = data.targets[:, target], data.row_weights(cells)
-        ridge *= share * (1 - share)
-        # With every column penalised there is one minimum, and the last fold's lies near it.
-        near = None if len(data.free) else data.last_logit.get((self, target))
-        coef = logistic(data.matrix, y, weights, lasso, ridge, moments.scale, data.free, near)
-        data.last_logit[self, target] = coef
-        return coef
+    def fit_each(
+        self, data: Training, targets: Array, folds: Sequence[Array], probability: Array
+    ) -> list[list[LinearRule]]:
+        rules: list[list[LinearRule]] = [[] for _ in targets]
+        for batch, start in product(in_batches(data, folds), range(0, len(targets), MOST_TARGETS)):
+            some = slice(start, start + MOST_TARGETS)
+            paths, depths, tunings = self._tuned(data, targets[some], batch)
+            every = np.arange(len(depths))
+            coefs = paths.on_matrix(every, paths.solve(every, depths))
+            for path, (cells, at) in enumerate(product(batch, range(len(targets))[some])):
+                coef = coefs[path]
+                if probability[at]:
+                    # With every column penalised there is one minimum, near the last fold's.
+                    near = rules[at][-1].coef if rules[at] and not len(data.free) else None
+                    coef = _logit(data, targets[at], cells, paths, path, depths, near)
+                rules[at].append(LinearRule(coef, tunings[path], depths[path]))
+        return rules
 
-    def lasso_path(self, data: Training, target: int, cells: Array) -> Tuned | None:
-        return self._tuned(data, target, cells) if self.lasso else None
+    def lasso_path(self, data: Training, cells: Array) -> Paths | None:
+        return self._paths(data, FIRST, [cells]) if self.lasso else None
 
-    def tuning(self, data: Training, target: int, cells: Array) -> Tuning | None:
+    def _paths(self, data: Training, targets: Array, samples: Sequence[Array]) -> Paths:
+        moments = [data.standardised(cells) for cells in samples]
+        return Paths(moments, targets, data.allowed[targets], data.free, self.lasso, self.ridge)
+
+    def _tuned(
+        self, data: Training, targets: Array, folds: Sequence[Array]
+    ) -> tuple[Paths, Array, Sequence[Tuning | None]]:
+        """The folds' own paths, the depth chosen on each, and what it was chosen from."""
+        every = np.arange(len(folds) * len(targets))
         if self.penalty is not None:
-            return None
-        path, (best, errors) = self.path(data, target, cells), self._searched(data, target, cells)
-        depths = sorted(errors)
-        tried = np.array([path.penalty(depth) for depth in depths])
-        mean_squares = np.array([errors[depth] for depth in depths]) / path.moments.mass
-        return Tuning("penalty", path.penalty(best), tried, mean_squares)
-
-    def _tuned(self, data: Training, target: int, cells: Array) -> tuple[Path, float]:
-        path = self.path(data, target, cells)
-        if self.penalty is not None:
-            return path, path.depth(self.penalty)
-        return path, self._searched(data, target, cells)[0]
-
-    def _searched(
-        self, data: Training, target: int, cells: Array
-    ) -> tuple[float, dict[float, float]]:
-        key = "depth", self, target, cells.tobytes()
-        return data.remember(key, lambda: self.tune(data, target, cells))
-
-    def path(self, data: Training, target: int, cells: Array) -> Path:
-        return data.remember(
-            (self, target, cells.tobytes()),
-            lambda: Path(data.standardised(cells), target, self.lasso, self.ridge, data.free),
-        )
-
-    def tune(self, data: Training, target: int, cells: Array) -> tuple[float, dict[float, float]]:
-        """Halve the penalty until the cross-validated error turns up, then look more closely."""
-        trials = [
-            (self.path(data, target, fitted), data.scorer(scored, target))
-            for fitted, scored in inner_folds(cells & (data.counts > 0))
-            if fitted.any()
+            paths = self._paths(data, targets, folds)
+            return paths, paths.depth(every, self.penalty), [None] * len(every)
+        search = Search(data, targets, folds, partial(self._paths, data, targets))
+        errors, paths = search.run().reshape(len(every), -1), self._paths(data, targets, folds)
+        path, depth = np.indices(errors.shape)
+        penalties, best = paths.penalty(path, depth / STEPS), best_depth(errors)
+        mean_squares = errors / paths.mass[:, None]
+        tunings = [
+            Tuning(
+                "penalty", float(penalties[j, best[j]]), penalties[j][tried], mean_squares[j][tried]
+            )
+            for j, tried in enumerate(np.isfinite(errors))
         ]
-        errors: dict[float, float] = {}
+        return paths, best / STEPS, tunings
 
-        def best_after(*depths: float) -> float:
-            for depth in depths:
-                errors[depth] = sum(score(path.coef(depth)) for path, score in trials)
-            # Among errors equal but for rounding, the largest penalty wins.
-            least = min(errors.values())
-            return min(d for d, error in errors.items() if error <= least + 1e-10 * abs(errors[0]))
 
-        short_of_rows = self.lasso and data.matrix.n_columns > data.counts[cells].sum()
-        deepest = 7 if short_of_rows else 14
-        for depth in range(deepest + 1):
-            best = best_after(depth)
-            if depth >= 4 and depth - best >= 2 - (errors[depth] > 1.05 * errors[best]):
-                break
-        for step in (0.5, 0.25):
-            best = best_after(*(d for d in (best - step, best + step) if 0 <= d <= deepest))
-        return best, errors
+def _logit(
+    data: Training,
+    target: int,
+    cells: Array,
+    paths: Paths,
+    path: int,
+    depths: Array,
+    near: Array | None,
+) -> Array:
+    """The logit's gradient is the linear model's, X'(y - p), so the tuned penalty carries over."""
+    (lasso,), (ridge,) = paths.penalties(np.array([path]), depths[[path]])
+    share, scale = paths.target_mean[path], paths.scale[paths.sample[path]]
+    y, weights = data.targets[:, target], data.row_weights(cells)
+    ridge *= share * (1 - share)
+    return logistic(data.matrix, y, weights, lasso, ridge, scale, data.free, near)

@@ -126,10 +126,7 @@ class PluginLasso:
             shrunk = solve_lasso(moments.gram, cross, np.where(allowed, penalty, np.inf), shrunk)
             selected = np.flatnonzero(shrunk)
             coef = refit(moments, cross, selected) if post else shrunk
-            explained = (
-                coef[selected]
-                @ (2 * cross - coef[selected] @ moments.gram.take(selected, 0))[selected]
-            )
+            explained = coef @ (2 * cross - moments.gram.times(coef[None])[0])
             before, rss = rss, squares - explained
             if not len(selected) or abs(before - rss) <= 1e-10 * squares:
                 break

@@ -1,6 +1,6 @@
 """Prediction rules: a learner, or a stack, fitted once on all the rows and kept for new ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,8 @@ from ..numerics.rows import Array, extremes, side_by_side
 from .cross_fitting import CrossFitter, Learned, Nuisance
 from .features import Features, SmoothBasis
 from .learners import Learner, distinct_names
-from .linear_learners import LinearLearner, Tuned
+from .linear_learners import FIRST, LinearLearner
+from .penalty_path import Paths
 from .presets import Preset
 from .tuning import Tuning
 
@@ -21,7 +22,8 @@ class LinearMember:
     coef: Array  # the intercept, then the columns in their own units
     logit: bool
     basis: SmoothBasis | None
-    path: Tuned | None  # holds a Gram matrix, so it is kept only where it can be drawn
+    path: Paths | None  # holds a Gram matrix, so it is kept only where it can be drawn
+    depth: float | None  # on the path
     tuning: Tuning | None
 
     def predict(self, features: Features) -> Array:
@@ -82,14 +84,15 @@ def fit_member(
     fitter: CrossFitter, learner: Learner, nuisance: Nuisance, with_path: bool = False
 ) -> LinearMember | RowMember:
     if isinstance(learner, LinearLearner):
-        data = fitter.training(nuisance.target[:, None], None, learner.smooth)
+        data = fitter.training([replace(nuisance, among=None)], learner.smooth)
         cells = np.ones(fitter.split.n_cells, dtype=bool)
         logit = nuisance.probability and bool(fitter.features.names)
-        coef = data.matrix.unshift(learner.fit(data, 0, cells, logit))
+        ((rule,),) = learner.fit_each(data, FIRST, [cells], np.array([logit]))
+        coef = data.matrix.unshift(rule.coef)
         basis = fitter.features.smooth_basis if learner.smooth else None
         drawable = with_path and not (logit or basis)
-        path = learner.lasso_path(data, 0, cells) if drawable else None
-        return LinearMember(coef, logit, basis, path, learner.tuning(data, 0, cells))
+        path = learner.lasso_path(data, cells) if drawable else None
+        return LinearMember(coef, logit, basis, path, rule.depth, rule.tuning)
     fit, examples = fitter.row_learner(learner, nuisance, fitter.seed % 2**31)
     # A copy of the rows, since an estimator may overwrite its input.
     (fitted,) = fitter.workers.run([partial(fit, examples.take(np.arange(len(examples.y))))])

@@ -12,17 +12,18 @@ import numpy as np
 
 from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, Groups, group_sums, means, sums_of_squares, take_rows, weighted
-from ..numerics.standardised import Standardised, is_wide
+from ..numerics.standardised import Standardised, has_sparse_gram, is_wide
 from .folds import Split
 
-REMEMBERED_CELLS = 2**25
+REMEMBERED_CELLS, FEWEST_REMEMBERED = 2**25, 12
 
 
 class Training:
     """Some targets on one matrix, ready to be fitted on any set of cells.
 
     Only the rows in `among` train, as when each arm of a trial has its own regression. The
-    columns at the positions `free` carry no penalty.
+    columns at the positions `free` carry no penalty, and a Lasso of each target leaves out those
+    that are `barred` to it.
     """
 
     def __init__(
@@ -34,15 +35,21 @@ class Training:
         among: Array | None = None,
         clusters: Sequence[Groups] = (),
         free: Sequence[int] | Array = (),
+        barred: Sequence[list[int]] = (),
     ):
         self.matrix, self.targets, self.weights, self.clusters = matrix, targets, weights, clusters
         self.free = np.asarray(free, dtype=np.intp)
         self.split = split
         self.n_cells, self.wide = split.n_cells, is_wide(matrix)
+        self.by_rows = self.wide or has_sparse_gram(matrix)  # which then beats whole Gram matrices
         self.cell = split.cell_among(among)
         self.counts = group_sums(None, self.cell, self.n_cells + 1)[:-1]
         self.centre = means(targets, weights)
-        self.last_logit: dict[Hashable, Array] = {}
+        self.allowed = np.ones((targets.shape[1], matrix.n_columns), dtype=bool)
+        for target, columns in enumerate(barred):
+            self.allowed[target, columns] = False
+        size = matrix.n_columns * (matrix.n_rows if self.wide else matrix.n_columns)
+        self.capacity = max(REMEMBERED_CELLS // size, FEWEST_REMEMBERED)  # sets of moments
         self._remembered: dict[Hashable, Any] = {}
 
     @cached_property
@@ -62,44 +69,42 @@ class Training:
     def remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         """Neighbouring folds tune on the same cells, so recent work is worth keeping."""
         if key not in self._remembered:
-            size = self.matrix.n_columns * (
-                self.matrix.n_rows if self.wide else self.matrix.n_columns
-            )
-            if len(self._remembered) > max(REMEMBERED_CELLS // size, 12):
+            if len(self._remembered) > self.capacity:
                 del self._remembered[next(iter(self._remembered))]
             self._remembered[key] = compute()
         return self._remembered[key]
 
     def standardised(self, cells: Array) -> Standardised:
         def compute() -> Standardised:
-            if self.wide:
+            if self.by_rows:
                 return Standardised.of(self.matrix, self.targets, self.row_weights(cells))
             return Standardised.from_moments(self.matrix, *self.moments(cells), self.centre)
 
         return self.remember(cells.tobytes(), compute)
 
-    def scorer(self, cells: Array, target: int) -> Callable[[Array], float]:
-        """The squared error on these cells, as a function of the coefficients."""
-        if self.wide:
-            weights, y = self.row_weights(cells), self.targets[:, target]
+    def scorer(self, cells: Array) -> Callable[[Array, Array], Array]:
+        """The squared errors on these cells, given targets and a row of coefficients for each."""
+        if self.by_rows:
+            weights = self.row_weights(cells)
             rows = np.flatnonzero(weights)
-            matrix = self.matrix.take(rows)
-            return lambda coef: float(sums_of_squares(y[rows] - matrix.matvec(coef), weights[rows]))
+            matrix, values, weights = self.matrix.take(rows), self.targets[rows], weights[rows]
+            return lambda at, coef: sums_of_squares(values[:, at] - matrix.matvec(coef.T), weights)
         gram, cross, squares = self.moments(cells)
-        centre, total = self.centre[target], float(squares[target])
-        pull = 2 * cross[:, target]
+        pull = 2 * cross.T
 
-        def error(coef: Array) -> float:
+        def errors(targets: Array, coef: Array) -> Array:
             coef = coef.copy()
-            coef[0] -= centre
-            return total + coef @ (gram @ coef - pull)
+            coef[:, 0] -= self.centre[targets]
+            return squares[targets] + np.vecdot(coef, coef @ gram - pull[targets])
 
-        return error
+        return errors
 
     def held_out_error(self, fit: Callable[[Array], Array], target: int) -> float:
         """The cross-fitted mean squared error of `fit`, which takes the cells to train on."""
         total = sum(
-            self.scorer(self.split.fold == fold, target)(fit(cells))
+            self.scorer(self.split.fold == fold)(np.array([target]), fit(cells)[None])[0]
             for fold, cells in enumerate(self.split.training)
         )
+        if self.by_rows:
+            return float(total) / self.row_weights(np.ones(self.n_cells, dtype=bool)).sum()
         return max(float(total), 0) / self._by_cell[0][:, 0, 0].sum()

@@ -1,90 +1,159 @@
-"""The Lasso, the elastic net and ridge, solved exactly from standardised moments."""
+"""The Lasso and the elastic net, solved exactly from standardised moments."""
+
+from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from ..errors import DataError
 from . import lapack
+from .grams import Gram, WholeGram
 from .least_squares import independent_by_cholesky
 from .rows import Array
-from .standardised import GramOnDemand, Standardised
+from .standardised import Standardised
 
 JITTER = 1e-11  # lets the solver step along an exact collinearity, until one column leaves
 SLACK = 1e-9  # rounding error allowed in the optimality conditions
+STACKED_WIDTH = 128  # columns, up to which the Gram matrices are also kept as one array
+STACKED_BLOCK = 24  # active columns, up to which a call to LAPACK costs more than its work
+
+
+class Lassos:
+    """Many Lassos, each on one of these Gram matrices, solved side by side.
+
+    Cross-validation needs thousands of small ones, and singly their time would all go to Python.
+    """
+
+    def __init__(self, grams: Sequence[Gram]):
+        self.grams, self.stacked = grams, None
+        whole = [gram.values for gram in grams if isinstance(gram, WholeGram)]
+        if len(whole) == len(grams) > 1 and grams[0].width <= STACKED_WIDTH:
+            self.stacked = np.array(whole)
+
+    def solve(
+        self, sample: Array, cross: Array, penalty: Array, start: Array, ridge: Array
+    ) -> Array:
+        """Minimise b'Gb / 2 - c'b + sum(penalty * |b|) + sum(ridge * b^2) / 2 in each row.
+
+        An active-set method: given the signs, the minimum solves a linear system. Unlike coordinate
+        descent it ends at the exact solution, however correlated the columns are. An infinite
+        penalty keeps a column out. `sample` has the position of each row's G, and never falls.
+        """
+        allowed = np.isfinite(penalty)
+        bar = penalty + SLACK * np.abs(cross).max(axis=1, keepdims=True, initial=0)
+        penalty, ridge = np.where(allowed, penalty, 0), np.full(cross.shape, ridge + JITTER)
+        found, unsolved = np.zeros(cross.shape), np.arange(len(cross))
+
+        # The start is the first trial, and is always accepted.
+        coef = goal = trial = start * allowed
+        lowest, at_minimum = np.full(len(cross), np.inf), ~coef.any(axis=1)
+        signs = np.sign(coef)
+        for _ in range(200 + 50 * cross.shape[1]):
+            gradient = cross - self._times(sample, trial)
+            loss = np.vecdot(trial, penalty * signs + (ridge * trial - cross - gradient) / 2)
+            (worse,) = (~at_minimum & (loss >= lowest)).nonzero()
+            lowest, entering = np.minimum(loss, lowest), _entering(trial, np.abs(gradient) - bar)
+            next_signs = np.sign(np.where(entering, gradient, trial))
+            if len(worse):
+                trial[worse], next_signs[worse] = _until_zero(
+                    coef[worse], goal[worse], signs[worse]
+                )
+            coef, signs = trial, next_signs
+
+            found[unsolved] = coef
+            (going,) = (~at_minimum | entering.any(axis=1)).nonzero()
+            if not len(going):
+                return found
+            if len(going) < len(unsolved):
+                unsolved, sample, lowest = unsolved[going], sample[going], lowest[going]
+                coef, signs, cross, penalty, bar, ridge = (
+                    each.take(going, 0) for each in (coef, signs, cross, penalty, bar, ridge)
+                )
+
+            # Aim at the minimum for these signs, and try leaving out whatever would change sign.
+            goal = self._minimum(sample, signs != 0, ridge, cross - signs * penalty)
+            crossing = goal * signs < 0
+            trial, at_minimum = np.where(crossing, 0, goal), ~crossing.any(axis=1)
+        raise DataError(
+            "The Lasso did not converge. Remove controls that nearly repeat one another."
+        )
+
+    def _times(self, sample: Array, coef: Array) -> Array:
+        product = np.empty(coef.shape)
+        ends = sample.searchsorted(np.arange(len(self.grams) + 1)).tolist()
+        for gram, (start, end) in zip(self.grams, pairwise(ends), strict=True):
+            if end > start:
+                product[start:end] = gram.times(coef[start:end])
+        return product
+
+    def _minimum(self, sample: Array, active: Array, ridge: Array, right: Array) -> Array:
+        """Solve each row's linear system in its active columns."""
+        goal, sizes = np.zeros(right.shape), active.sum(axis=1)
+        alone = sizes > 0
+        if self.stacked is not None:
+            (small,) = (alone & (sizes <= STACKED_BLOCK)).nonzero()
+            if len(small) > 3:
+                alone[small] = False
+                goal[small] = _solve_stacked(
+                    self.stacked, sample[small], active[small], ridge[small], right[small]
+                )
+        for row in alone.nonzero()[0].tolist():
+            (at,) = active[row].nonzero()
+            goal[row][at] = self.grams[sample[row]].solve(at, ridge[row][at], right[row][at])
+        return goal
+
+
+def _solve_stacked(grams: Array, sample: Array, active: Array, ridge: Array, right: Array) -> Array:
+    """Small systems in one call. Each is filled up to the largest with a part of the identity."""
+    width, size = active.shape[1], active.sum(axis=1).max()
+    at = np.argsort(~active, axis=1, kind="stable")[:, :size]
+    rows = np.arange(len(at))[:, None]
+    is_real = active[rows, at]
+    blocks = grams.take(((sample[:, None] * width + at) * width)[:, :, None] + at[:, None])
+    blocks *= is_real[:, :, None] & is_real[:, None]
+    blocks.reshape(len(at), -1)[:, :: size + 1] += np.where(is_real, ridge[rows, at], 1)
+    goal = np.zeros(right.shape)
+    goal[rows, at] = np.linalg.solve(blocks, (right[rows, at] * is_real)[:, :, None])[:, :, 0]
+    return goal
+
+
+def _entering(coef: Array, excess: Array) -> Array:
+    """The columns whose gradient exceeds their penalty: if there are many, those with the most."""
+    entering = (excess > 0) & (coef == 0)
+    most = 12 + (coef != 0).sum(axis=1)
+    for row in (entering.sum(axis=1) > most).nonzero()[0]:
+        (wanting,) = entering[row].nonzero()
+        entering[row, wanting[np.argsort(-excess[row, wanting], kind="stable")[most[row] :]]] = (
+            False
+        )
+    return entering
+
+
+def _until_zero(coef: Array, goal: Array, signs: Array) -> tuple[Array, Array]:
+    """Move towards the goal until a coefficient reaches zero, which cannot raise the loss."""
+    steps = np.divide(coef, coef - goal, out=np.full(coef.shape, np.inf), where=goal * signs < 0)
+    step = steps.min(axis=1, keepdims=True)
+    stays = steps > step
+    return (coef + step * (goal - coef)) * stays, signs * stays
 
 
 def solve_lasso(
-    gram: Array | GramOnDemand,
+    gram: Gram,
     cross: Array,
     penalty: Array,
     start: Array | None = None,
     ridge: float | Array = 0.0,
 ) -> Array:
-    """Minimise b'Gb / 2 - c'b + sum(penalty * |b|) + ridge * b'b / 2.
-
-    An active-set method: given the signs, the minimum solves a linear system. Unlike coordinate
-    descent it ends at the exact solution, however correlated the columns are. An infinite
-    penalty keeps a column out.
-    """
-    coef = np.zeros(len(cross)) if start is None else np.where(np.isfinite(penalty), start, 0)
-    bar = penalty + SLACK * np.abs(cross).max(initial=0)
-    diagonal = np.full(len(cross), ridge + JITTER)
-    for sweep in range(100 + 10 * len(cross)):
-        (active,) = coef.nonzero()
-        gradient = cross - coef[active] @ gram.take(active, 0)
-        excess = np.abs(gradient) - bar
-        excess[active] = 0
-        (entering,) = (excess > 0).nonzero()
-        if not len(entering) and (sweep or not len(active)):
-            return coef
-        if len(entering) > (most := 8 + len(active) // 2):
-            entering = entering[np.argsort(-excess[entering], kind="stable")[:most]]
-        gradient[active] = coef[active]  # which leaves each column's sign
-        active = np.concatenate([active, entering])
-        signs, block = np.sign(gradient[active]), gram.take(active, 0).take(active, 1)
-        block.ravel()[:: len(active) + 1] += diagonal[active]
-        coef[active] = _descend(block, cross[active] - signs * penalty[active], coef[active], signs)
-    raise DataError("The Lasso did not converge. Remove controls that nearly repeat one another.")
-
-
-def _descend(gram: Array, cross: Array, coef: Array, signs: Array) -> Array:
-    """Move towards the minimum for these signs, dropping each coefficient that reaches zero."""
-    found, free = np.zeros(len(coef)), np.arange(len(coef))
-    while len(free):
-        _, goal, failed = lapack.dposv(gram, cross)
-        if failed:  # rounding left the block indefinite
-            goal = np.linalg.solve(gram, cross)
-        (crossing,) = (goal * signs < 0).nonzero()
-        if not len(crossing):
-            found[free] = goal
-            break
-        move = goal - coef
-        steps = np.full(len(free), np.inf)
-        steps[crossing] = -coef[crossing] / move[crossing]
-        step = steps.min()
-        (stay,) = (steps > step).nonzero()
-        free, cross, signs, coef = free[stay], cross[stay], signs[stay], (coef + step * move)[stay]
-        gram = gram.take(stay, 0).take(stay, 1)
-    return found
+    """One Lasso, as in `Lassos.solve`."""
+    start = np.zeros(len(cross)) if start is None else start
+    problem = cross[None], penalty[None], start[None], np.asarray(ridge)
+    return Lassos([gram]).solve(np.zeros(1, dtype=np.intp), *problem)[0]
 
 
 def refit(moments: Standardised, cross: Array, selected: Array) -> Array:
     """Least squares on the selected columns, less any that the others explain."""
-    kept, root = independent_by_cholesky(moments.gram.take(selected, 0).take(selected, 1))
+    kept, root = independent_by_cholesky(moments.gram.block(selected))
     coef = np.zeros(len(cross))
     if len(kept):
         coef[selected[kept]] = lapack.dpotrs(root, cross[selected[kept]])[0]
     return coef
-
-
-class Ridge:
-    """Ridge regression at any penalty, from one eigendecomposition."""
-
-    def __init__(self, moments: Standardised):
-        if isinstance(moments.gram, GramOnDemand):
-            _, singular, directions = np.linalg.svd(moments.gram.columns, full_matrices=False)
-            self.values, self.vectors = singular**2, directions.T
-        else:
-            self.values, self.vectors = np.linalg.eigh(moments.gram)
-
-    def solve(self, cross: Array, penalty: float) -> Array:
-        return self.vectors @ (cross @ self.vectors / (self.values + penalty))

@@ -7,7 +7,7 @@ import numpy as np
 from ..errors import DataError
 from .families import LOGIT
 from .iterated import Likelihood, Point, Regressors, newton_steps
-from .lasso import Ridge, solve_lasso
+from .lasso import solve_lasso
 from .least_squares import LeastSquares
 from .matrix import Matrix
 from .rows import Array, means
@@ -78,7 +78,7 @@ def _penalised_step(
     moments = Standardised.of(matrix, working, curvature).rescaled(scale)
     cross = moments.cross[:, 0]
     if ridge.all() and not lasso.any():  # both are zero where no column moves with the target
-        return moments.matrix_coef(Ridge(moments).solve(cross, ridge[0]), 0)
+        return moments.matrix_coef(moments.gram.ridge(cross[None], ridge[:1])[0], 0)
     penalty = np.where(moments.varies, lasso, np.inf)
     solution = solve_lasso(moments.gram, cross, penalty, moments.standard_coef(coef), ridge)
     return moments.matrix_coef(solution, 0)

@@ -1,16 +1,18 @@
 """The second moments of centred, unit-length columns: all that a penalised regression needs."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
+from scipy import sparse
 
+from .grams import Gram, GramOnDemand, SparseGram, WholeGram
 from .least_squares import SHARE_OF_LEVEL
 from .matrix import Matrix
 from .rows import Array, centred_squares, means, sums_of_squares, weighted
-from .sparse_matrix import SparseMatrix
+from .sparse_matrix import SparseMatrix, scale_rows
 
 WIDE_COLUMNS = 600
+SPARSE_COLUMNS, SPARSE_SHARE = 400, 0.9
 
 
 def is_wide(matrix: Matrix) -> bool:
@@ -20,17 +22,11 @@ def is_wide(matrix: Matrix) -> bool:
     return matrix.n_columns > max(WIDE_COLUMNS, matrix.n_rows // 4)
 
 
-class GramOnDemand:
-    """The Gram matrix of `columns`, of which only the rows asked for are ever computed."""
-
-    def __init__(self, columns: Array):
-        self.columns = columns
-        self.known: dict[int, Array] = {}
-
-    def take(self, rows: Array, axis: Literal[0]) -> Array:
-        new = [j for j in rows if j not in self.known]
-        self.known.update(zip(new, self.columns[:, new].T @ self.columns, strict=True))
-        return np.array([self.known[j] for j in rows]).reshape(len(rows), self.columns.shape[1])
+def has_sparse_gram(matrix: Matrix) -> bool:
+    """Whether nearly all of many columns are dummies, or dummies times a number."""
+    if not isinstance(matrix, SparseMatrix) or is_wide(matrix):
+        return False
+    return matrix.thin.shape[1] >= max(SPARSE_COLUMNS, SPARSE_SHARE * matrix.n_columns)
 
 
 @dataclass(frozen=True)
@@ -44,7 +40,7 @@ class Standardised:
     mass: float  # the sum of the weights
     mean: Array
     scale: Array
-    gram: Array | GramOnDemand
+    gram: Gram
     cross: Array  # columns x targets
     target_mean: Array
     target_squares: Array  # about the mean
@@ -53,6 +49,9 @@ class Standardised:
     def of(cls, matrix: Matrix, targets: Array, weights: Array | None = None) -> "Standardised":
         squares, centre, _ = centred_squares(targets, weights)
         targets = targets - centre
+        if isinstance(matrix, SparseMatrix) and has_sparse_gram(matrix):
+            cross = matrix.crossprod(weighted(targets, weights))
+            return cls.from_moments(matrix, _sparse_gram(matrix, weights), cross, squares, centre)
         if not is_wide(matrix):
             return cls.from_moments(matrix, *matrix.moments(targets, weights), squares, centre)
         columns = matrix.to_array()
@@ -70,18 +69,30 @@ class Standardised:
 
     @classmethod
     def from_moments(
-        cls, matrix: Matrix, gram: Array, cross: Array, squares: Array, centre: Array | float = 0.0
+        cls,
+        matrix: Matrix,
+        gram: Array | sparse.csr_array,
+        cross: Array,
+        squares: Array,
+        centre: Array | float = 0.0,
     ) -> "Standardised":
         """From X'WX, X'WY and the diagonal of Y'WY, where Y has had `centre` taken off."""
-        mass = gram[0, 0]
-        mean, target_mean = gram[0] / mass, cross[0] / mass
-        gram = gram - np.outer(mean, gram[0])
-        scale = _scale(matrix, np.diag(gram), mean, mass)
-        gram /= np.outer(scale, scale)
+        totals = gram[0] if isinstance(gram, np.ndarray) else gram[[0]].toarray()[0]
+        mass = totals[0]
+        mean, target_mean = totals / mass, cross[0] / mass
+        scale = _scale(matrix, gram.diagonal() - mean * totals, mean, mass)
+        standard: Gram
+        if isinstance(gram, np.ndarray):
+            centred = gram - np.outer(mean, totals)
+            centred /= np.outer(scale, scale)
+            standard = WholeGram(centred)
+        else:
+            standard = SparseGram(gram, totals[None] / np.sqrt(mass)).scaled(1 / scale)
         cross = (cross - np.outer(mean, cross[0])) / scale[:, None]
         spread = squares - mass * target_mean**2
         varies = spread > 1e-14 * squares  # or a Lasso would chase rounding error
-        return cls(mass, mean, scale, gram, cross * varies, target_mean + centre, spread * varies)
+        target_mean = target_mean + centre
+        return cls(mass, mean, scale, standard, cross * varies, target_mean, spread * varies)
 
     @property
     def varies(self) -> Array:
@@ -96,11 +107,7 @@ class Standardised:
     def rescaled(self, scale: Array) -> "Standardised":
         """The same moments, with each column divided by `scale` instead of by its own length."""
         ratio = np.where(self.varies, self.scale, 0) / scale
-        gram: Array | GramOnDemand
-        if isinstance(self.gram, GramOnDemand):
-            gram = GramOnDemand(self.gram.columns * ratio)
-        else:
-            gram = self.gram * np.outer(ratio, ratio)
+        gram = self.gram.scaled(ratio)
         return replace(self, scale=scale, gram=gram, cross=self.cross * ratio[:, None])
 
     def matrix_coef(self, coef: Array, target: int) -> Array:
@@ -111,6 +118,15 @@ class Standardised:
 
     def standard_coef(self, coef: Array) -> Array:
         return coef * np.where(self.varies, self.scale, 0)
+
+
+def _sparse_gram(matrix: SparseMatrix, weights: Array | None) -> sparse.csr_array:
+    """X'WX, in the order of the matrix's columns."""
+    scaled = scale_rows(matrix.thin, weights).T
+    dense, mixed = Matrix(matrix.dense).gram(weights), sparse.csr_array(scaled @ matrix.dense)
+    blocks = [[sparse.csr_array(dense), mixed.T], [mixed, scaled @ matrix.thin]]
+    place = np.argsort(np.argsort(matrix.is_sparse, kind="stable"))
+    return sparse.block_array(blocks, format="csr")[place][:, place]
 
 
 def _scale(matrix: Matrix, squares: Array, mean: Array, mass: float) -> Array:

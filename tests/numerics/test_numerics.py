@@ -12,6 +12,7 @@ from econml_lite.inference.joint import joint_quantile
 from econml_lite.numerics import lasso, matrix, standardised, threads
 from econml_lite.numerics.absorb import absorb, singletons
 from econml_lite.numerics.bins import binned, cut_points, round_cut_points
+from econml_lite.numerics.grams import WholeGram
 from econml_lite.numerics.least_squares import LeastSquares
 from econml_lite.numerics.logistic import logistic
 from econml_lite.numerics.matrix import Matrix
@@ -102,7 +103,8 @@ def test_the_lasso_meets_its_optimality_conditions(seed):
     x /= np.linalg.norm(x, axis=0)
     cross = x.T @ (x[:, :5].sum(axis=1) + 0.05 * generator.normal(size=n))
     penalty = np.abs(cross).max() * generator.uniform(0.5, 1, p) / 10 ** (1 + seed % 4)
-    coef = lasso.solve_lasso(x.T @ x, cross, penalty, start=generator.normal(size=p) * (seed % 2))
+    start = generator.normal(size=p) * (seed % 2)
+    coef = lasso.solve_lasso(WholeGram(x.T @ x), cross, penalty, start)
     gradient = cross - x.T @ (x @ coef)
     assert (np.abs(gradient) <= penalty + 1e-8).all()
     np.testing.assert_allclose(gradient[coef != 0], (np.sign(coef) * penalty)[coef != 0], atol=1e-8)
@@ -123,7 +125,8 @@ def test_penalised_fits_match_scikit_learn(generator, wide, monkeypatch):
         m.matvec(moments.matrix_coef(ours, 0)), theirs.predict(unit), atol=1e-7
     )
     ridge = Ridge(alpha=0.3).fit(unit, y, sample_weight=w)
-    np.testing.assert_allclose(lasso.Ridge(moments).solve(cross, 0.3)[1:], ridge.coef_, atol=1e-8)
+    (ours,) = moments.gram.ridge(cross[None], np.array([0.3]))
+    np.testing.assert_allclose(ours[1:], ridge.coef_, atol=1e-8)
 
     ours = logistic(m, 1.0 * (y > 0), w, ridge=0.1, scale=moments.scale)
     theirs = LogisticRegression(C=10, solver="newton-cholesky", tol=1e-12).fit(

@@ -227,10 +227,9 @@ class PredictionRule(Printed, Drawn):
         if self._tree is not None:
             return diagrams.tree(self._tree.branch(DRAWN_DEPTH), f"Predicted {self.outcome}", ax)
         if isinstance(self._only, LinearMember) and self._only.path:
-            path, chosen = self._only.path
+            path, chosen = self._only.path, self._only.depth
             depths = np.linspace(0, max(7, (chosen or 0) + 1), 60)
-            coefs = np.array([path.standard_coef(depth)[1:] for depth in depths])
-            coefs /= np.sqrt(path.moments.target_squares[0])
+            coefs = path.trace(depths)[:, 1:] / np.sqrt(path.target_squares[0])
             frame = pd.DataFrame(coefs, 2.0**-depths, list(self._columns))
             return plots.lasso_path(frame, None if chosen is None else 2.0**-chosen, ax)
         return plots.calibration(self.out_of_fold, pd.Series(self._observed, name=self.outcome), ax)
