@@ -73,9 +73,9 @@ class Regressors:
         """Of a target with no columns: it tells which are redundant, and gives the variance."""
         if self.sparse and (found := self.sparse.regression(weights)):
             return found
-        return self._within(none, weights)[0]
+        return self.within(none, weights)[0]
 
-    def _within(self, targets: Array, weights: Array | None) -> tuple[LeastSquares, list[Array]]:
+    def within(self, targets: Array, weights: Array | None) -> tuple[LeastSquares, list[Array]]:
         """Regress the targets on the columns, once the effects are absorbed from both.
 
         Also gives the levels that were absorbed: the targets', and then the columns'.
@@ -88,7 +88,7 @@ class Regressors:
     def regress(self, target: Array, weights: Array | None) -> Point:
         if self.sparse and (found := self.sparse.regression(weights)):
             return Point(*found.regress(target))
-        fit, levels = self._within(side_by_side(target), weights)
+        fit, levels = self.within(side_by_side(target), weights)
         coef = fit.coef[:, 0]
         return Point(coef, [each @ np.r_[1, -coef] for each in levels])
 
