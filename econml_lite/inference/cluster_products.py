@@ -27,7 +27,7 @@ class Products:
 
     own: Array  # clusters x estimates x estimates
     reach: Array  # clusters x columns x estimates
-    signs: Array
+    signs: Array  # the negative ones first
     cells: Cells | None = None
 
     @classmethod
@@ -56,10 +56,11 @@ class Products:
         """The same for the combinations of estimates in the rows."""
         used = np.flatnonzero(combinations.any(axis=0))
         mix, cells = combinations[:, used], self.cells
+        reach = self.reach if len(used) == self.reach.shape[2] else self.reach[:, :, used]
         return replace(
             self,
             own=mix @ self.own[:, used[:, None], used] @ mix.T,
-            reach=self.reach[:, :, used] @ mix.T,
+            reach=reach @ mix.T,
             cells=cells and cells._replace(values=cells.values[:, used] @ mix.T),
         )
 
@@ -70,7 +71,7 @@ class Products:
 
     def blocks(self) -> Array:
         """m_g'm_g for each cluster."""
-        return self.own + self.reach.mT @ (self.signs[:, None] * self.reach)
+        return self.own + _signed_gram(self.reach.mT, self.signs)
 
     def spread(self) -> float:
         """The total variance of V's entries, were the errors independent and standard normal."""
@@ -129,11 +130,10 @@ class Tally:
 
 
 def _signed_gram(rows: Array, signs: Array) -> Array:
-    """A product of an array with itself takes half the time, and few signs are positive."""
-    gram, positive = rows @ rows.T, rows[:, signs > 0]
-    if positive.size:
-        gram -= 2 * (positive @ positive.T)
-    return gram  # with every sign reversed, which squares do not show
+    """rows diag(signs) rows', from products of an array with itself, which take half the time."""
+    negative, positive = np.split(rows, [np.count_nonzero(signs < 0)], axis=-1)
+    gram = negative @ negative.mT
+    return positive @ positive.mT - gram if positive.size else np.negative(gram, out=gram)
 
 
 def _off_diagonal(pairs: Array) -> float:
@@ -165,7 +165,7 @@ def _with_levels(reach: Array, signs: Array, cells: Sequence[Cells], unit: Array
             table.data = own
             gram = (table @ table.T if by_clusters else table.T @ table).toarray()
         if by_clusters:
-            gram += _signed_gram(rest, signs)
+            gram -= _signed_gram(rest, signs)
             found.append(_off_diagonal(gram))
         else:
             cross = (dense if is_dense else table).T @ rest
@@ -180,7 +180,7 @@ def _between_clusters(reach: Array, signs: Array) -> float:
     count, width, k = reach.shape
     fewer = min(count, width)
     if fewer * count * width * k**2 > MOST_PRODUCTS and count + width < k * fewer:
-        return _bound_between(reach, signs[:, None] * reach)
+        return _bound_between(reach, signs)
     if count <= max(width, PAIRWISE_CLUSTERS):
         return _pair_by_pair(reach, signs)
     flat, size, total = reach.reshape(count, -1), max(PAIR_CELLS // (width * k * k), 1), 0.0
@@ -190,7 +190,7 @@ def _between_clusters(reach: Array, signs: Array) -> float:
         each = np.einsum("aibj,aibj->ab", products, products + products.swapaxes(1, 3))
         each[:, size:] *= 2  # these stand for their mirror images too
         total += signs[start : start + size] @ each @ signs[start:]
-    return max(total - spread_of(reach.mT @ (signs[:, None] * reach)), 0)
+    return max(total - spread_of(_signed_gram(reach.mT, signs)), 0)
 
 
 def _pair_by_pair(reach: Array, signs: Array, cells: Cells | None = None) -> float:
@@ -210,13 +210,13 @@ def _pair_by_pair(reach: Array, signs: Array, cells: Cells | None = None) -> flo
     return total
 
 
-def _bound_between(reach: Array, signed: Array) -> float:
+def _bound_between(reach: Array, signs: Array) -> float:
     """The same with tr(P'P) for tr(PP). It is no smaller, and takes k times less work."""
-    count, width, _ = reach.shape
-    flat, other = reach.reshape(count, -1), signed.reshape(count, -1)
-    traces = _off_diagonal(flat @ other.T)
-    outer = reach.swapaxes(0, 1).reshape(width, -1) @ signed.swapaxes(0, 1).reshape(width, -1).T
-    return traces + max(np.vdot(outer, outer.T) - ((reach.mT @ signed) ** 2).sum(), 0)
+    count, width, k = reach.shape
+    traces = _off_diagonal(_signed_gram(reach.reshape(count, -1), np.repeat(signs, k)))
+    by_column = reach.swapaxes(0, 1).reshape(width, -1)
+    every_pair = (by_column @ by_column.T) ** 2 @ signs @ signs
+    return traces + max(every_pair - (_signed_gram(reach.mT, signs) ** 2).sum(), 0)
 
 
 def spread_of(blocks: Array) -> float:
