@@ -47,6 +47,13 @@ class ClusterGrams:
         grams[:, :, -count:], grams[:, -count:], grams[:, -count:, -count:] = cross, cross.mT, own
         return ClusterGrams(self.clusters, grams)
 
+    def moments(self, k: int) -> tuple[Array, Array] | None:
+        """d'Wd and d'Wy, if the columns are only y and k treatments, so no digits were lost."""
+        if self.grams.shape[1] > k + 1:
+            return None
+        total = self.grams.sum(axis=0)
+        return total[1:, 1:], total[1:, :1]
+
     def after(self, coef: Array) -> "ClusterGrams | None":
         """From columns that end with y and d, to ones that end with d and y - d coef."""
         k = len(coef)
@@ -77,7 +84,9 @@ def regress(
     grams = grouped_gram([matrix, Matrix.of(centred)], weights, clusters.codes, clusters.count)
     gram, cross = np.hsplit(grams.sum(axis=0)[:k], [k])
     fit = LeastSquares(matrix, targets, weights, (gram, cross + gram @ level))
-    if k and not fit.by_gram:
+    if not k:
+        return fit, ClusterGrams(clusters, grams)
+    if not fit.by_gram:
         return fit, None
     to_residuals = np.vstack([level - fit.coef, np.eye(width - k)])
     return fit, ClusterGrams(clusters, grams).combined(to_residuals)

@@ -25,8 +25,7 @@ MOST_PRODUCTS = 2e8
 THIN_LEVELS = 100  # with fewer rows than this for each, dummies matter enough to be worth more
 # A category is instead swept out, cell by cell, within these limits.
 FEWEST_LEVELS = 16
-FREE_CELLS = 2**16
-ROWS_PER_CELL = 8  # past the free cells, which keeps the work small beside the regression's
+FREE_ROWS = 2**16  # up to here, any number of levels takes no time
 MOST_PAIRED = 2**11  # clusters or levels, whichever are fewer
 BATCH_CELLS = 2**19
 LOT = 32  # estimates at a time, since all of them for every cluster may not fit in memory
@@ -57,21 +56,20 @@ class ClusteredRegression:
         """With the largest category, among the effects or the columns, set apart if that pays."""
         nested, crossing = _nested_and_crossing(influence.effects, clusters)
         spans, weights = _spans(influence, regressors), influence.weights
-        if crossing and not (nested or influence.asymptotic or with_slopes(crossing)):
+        if spans and crossing and not (nested or influence.asymptotic or with_slopes(crossing)):
             *smaller, largest = crossing
             width = sum(span.rank for span in spans) + sum(effect.count for effect in smaller)
-            cells = min(influence.n_rows, clusters.count * largest.count)
-            is_cheap = cells <= max(FREE_CELLS, influence.n_rows / ROWS_PER_CELL)
+            is_short = influence.n_rows <= min(FREE_ROWS, 10 * MOST_PRODUCTS / width**2)
+            is_cheap = is_short or _can_afford(width + largest.count, clusters)
             if is_cheap and _can_sweep(largest.count, width, clusters):
                 category = Category.of(largest, weights)
                 if not smaller:
                     return cls(spans, weights, clusters, [], category=category)
-                is_cheap = min(influence.n_rows, cells * width) * width**2 <= 10 * MOST_PRODUCTS
-                if is_cheap and (dummies := _dummies(smaller, [largest], weights)):
+                if dummies := _dummies(smaller, [largest], weights):
                     spans = [dummies, *spans] if dummies.rank else spans
                     return cls(spans, weights, clusters, [], category=category)
         found = cls.with_dummies(influence, regressors, clusters)
-        if found.overlap is None and regressors is influence.regressors:
+        if spans and found.overlap is None and regressors is influence.regressors:
             return found._with_own_category()
         return found
 
@@ -84,9 +82,7 @@ class ClusteredRegression:
         spans = _spans(influence, regressors)
         for n_exact in range(len(crossing), 0, -1):
             width = sum(span.rank for span in spans) + sum(e.count for e in crossing[:n_exact])
-            products = min(influence.n_rows, clusters.count * width) * width**2
-            allowed = MOST_PRODUCTS * (10 if influence.n_rows < THIN_LEVELS * width else 1)
-            if products > allowed or clusters.count * width**2 > MOST_GRAM_CELLS:
+            if not _can_afford(width, clusters):
                 continue
             if dummies := _dummies(crossing[:n_exact], nested, influence.weights):
                 spans, overlap = [dummies, *spans] if dummies.rank else spans, None
@@ -99,8 +95,8 @@ class ClusteredRegression:
     def _with_own_category(self) -> "ClusteredRegression":
         """The same Q, turned so that any category among the widest span's columns stands apart."""
         at = int(np.argmax([span.rank for span in self.spans]))
-        span = self.spans[at]
-        found = disjoint_columns(span.matrix, span.root.any(axis=1))
+        span, used = self.spans[at], np.count_nonzero(self.spans[at].root, axis=1) > 0
+        found = disjoint_columns(span.matrix, used) if used.sum() == span.rank else None
         if found is None or not _can_sweep(
             found.n_columns, self.rank - found.n_columns, self.clusters
         ):
@@ -110,6 +106,8 @@ class ClusteredRegression:
         means = category.coordinates(others, self.weights)
         left = Matrix(others - weighted(take_rows(means, category.codes), category.values))
         rest = Orthonormal.spanning(left, self.weights)
+        if rest.rank < len(found.others):
+            return self
         spans, turn = [*self.spans[:at], rest, *self.spans[at + 1 :]], None
         if at == len(spans) - 1:
             root = span.root[found.others]
@@ -252,6 +250,14 @@ def _nested_and_crossing(
 ) -> tuple[list[Groups], list[Groups]]:
     nested = [effect for effect in effects if effect is clusters or effect.nested_in(clusters)]
     return nested, sorted((e for e in effects if e not in nested), key=lambda e: e.count)
+
+
+def _can_afford(width: int, clusters: Groups) -> bool:
+    """Whether so many columns, dummies included, cost little."""
+    n_rows = len(clusters.codes)
+    products = min(n_rows, clusters.count * width) * width**2
+    allowed = MOST_PRODUCTS * (10 if n_rows < THIN_LEVELS * width else 1)
+    return products <= allowed and clusters.count * width**2 <= MOST_GRAM_CELLS
 
 
 def _can_sweep(n_levels: int, width: int, clusters: Groups) -> bool:

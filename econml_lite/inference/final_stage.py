@@ -82,11 +82,13 @@ def solve(score: Score, weights: Array | None = None, left_out: Groups | None = 
         regressors = (
             score.treatments if isinstance(score.treatments, Matrix) else Matrix.of(score.d)
         )
-        stage, grams = regress(regressors, y, weights, None if score.controls else left_out)
-        residual, earlier = stage.residuals[:, 0], score.cluster_grams
+        earlier = score.cluster_grams
         if earlier and earlier.holds(score.controls, score.outcome, score.treatments):
+            stage = LeastSquares(regressors, y, weights, earlier.moments(regressors.n_columns))
             grams = earlier.after(stage.coef[:, 0])
-        return Solution(score, stage, residual, grams if stage.by_gram else None)
+        else:
+            stage, grams = regress(regressors, y, weights, None if score.controls else left_out)
+        return Solution(score, stage, stage.residuals[:, 0], grams if stage.by_gram else None)
     d, z = score.d, Matrix.of(score.z)
     fitted = z.matvec(LeastSquares(z, d, weights).coef)
     stage = LeastSquares(Matrix.of(fitted), y, weights)

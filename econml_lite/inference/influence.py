@@ -193,7 +193,7 @@ class Influence:
         """The same, for each group of rows."""
         if (grams := self._own_grams(groups)) is not None:
             unit_bread = self.bread / np.linalg.norm(self.mix, axis=0)
-            return np.array([np.vecdot(unit_bread, gram @ unit_bread, axis=0) for gram in grams])
+            return np.array([(unit_bread * (gram @ unit_bread)).sum(axis=0) for gram in grams])
         return np.hstack([group_sums(each, groups.codes, groups.count) for each in self.shares()])
 
     def _own_grams(self, groups: Groups) -> Array | None:

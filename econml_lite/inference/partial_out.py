@@ -196,7 +196,10 @@ def regress_on_controls(
         gram = once((Matrix.gram, matrix, weights), lambda: matrix.gram(weights))
         moments = gram, matrix.crossprod(weighted(values, weights))
         return LeastSquares(matrix, values, weights, moments), None
-    return regress(matrix, values, weights, None if len(design.z) else left_out)
+    controls, grams = regress(matrix, values, weights, None if len(design.z) else left_out)
+    if not matrix.n_columns:  # an event study's many dummies need no further copy
+        controls.residuals = values
+    return controls, grams
 
 
 def controls_leverage(controls: LeastSquares, design: Design) -> Array:

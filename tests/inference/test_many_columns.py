@@ -9,6 +9,7 @@ from scipy import linalg, stats
 
 import econml_lite as el
 from econml_lite.inference import cluster_products, clustered_regression, deletions
+from econml_lite.inference.variances import jackknife
 from econml_lite.model_frame import dummy_sets
 from econml_lite.numerics import category, leave_out
 
@@ -181,3 +182,35 @@ def test_cr1_withholds_the_same_errors():
     data, formula = draw(), "y ~ d + h + local"
     withheld = el.ols(formula, data, cluster="g", vcov="CR1").se.isna()
     assert list(withheld.index[withheld]) == ["h[3]", "local"]
+
+
+@pytest.mark.parametrize(
+    ("method", "formula"),
+    [
+        ("ols", "y ~ d | x + fe(h) + fe(year) | z + q"),
+        ("post_lasso", "y ~ d + z | x + q + fe(h)"),
+        ("logit", "I(y > 0) ~ z + x + h"),
+        ("poisson", "I(round(abs(y))) ~ z | x + fe(h)"),
+        ("quantile_regression", "y ~ d | x + fe(h)"),
+    ],
+)
+def test_sweeping_a_category_gives_the_errors_of_its_dummies(method, formula, monkeypatch):
+    data = draw(25, n=700)
+    data.loc[::50, "x"] = np.nan
+    swept = el.fit(formula, data, method, cluster="g", weights="w")
+    monkeypatch.setattr(clustered_regression, "FEWEST_LEVELS", 10**6)
+    dummies = el.fit(formula, data, method, cluster="g", weights="w")
+    pd.testing.assert_frame_equal(swept.tidy(), dummies.tidy(), rtol=1e-7)
+
+
+def test_light_clusters_and_partitions_leave_the_cells_as_they_are(tmp_path, monkeypatch):
+    monkeypatch.setattr(jackknife, "MANY_CLUSTERS", 20)
+    data, formula = draw(40, n=700).astype({"h": int}), "y ~ d + z | x + fe(h)"
+    for part in range(2):
+        data[part::2].to_parquet(tmp_path / f"{part}.parquet")
+    swept = [el.ols(formula, each, cluster="g", weights="w") for each in (data, tmp_path)]
+    monkeypatch.setattr(clustered_regression, "FEWEST_LEVELS", 10**6)
+    dummies = el.ols(formula, data, cluster="g", weights="w")
+    assert "approximate" in dummies.summary()
+    for fit in swept:
+        pd.testing.assert_frame_equal(fit.tidy(), dummies.tidy(), rtol=1e-7)
