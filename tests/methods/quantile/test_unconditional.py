@@ -80,3 +80,14 @@ def test_the_plot_says_that_the_quantiles_are_unconditional():
     legend = unconditional("y ~ d | x", simulated(), tau=[0.3, 0.7]).plot().get_legend()
 
     assert "Unconditional" in legend.get_texts()[0].get_text()
+
+
+@pytest.mark.parametrize("formula", ["~ d + x + g", "~ d | x + fe(firm)"])
+def test_classical_errors_are_those_of_least_squares_on_the_rif(formula):
+    data, options = simulated(), {"vcov": "iid", "weights": "w"}
+    fits = unconditional(f"y {formula}", data, tau=[0.2, 0.7], **options)
+
+    for fit in fits.by_tau.values():
+        linear = el.ols(f"rif {formula}", data.assign(rif=fit.fitted + fit.residuals), **options)
+        pd.testing.assert_series_equal(fit.se, linear.se)
+        assert "as known" in fit.facts["Standard errors"]
