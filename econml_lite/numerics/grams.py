@@ -7,8 +7,9 @@ from scipy import sparse
 
 from . import lapack
 from .matrix import check_memory
-from .rows import Array
+from .rows import NARROW, Array
 
+CACHED_WIDTH = 300  # columns, up to which a whole matrix stays in the processor's cache
 SMALL_BLOCK = 200  # columns, up to which a dense solve is quicker than a sparse one
 MOST_FILL = 0.15  # the share of nonzeros in a sparse factor beyond which that is so again
 
@@ -72,8 +73,10 @@ class WholeGram(Gram):
         return WholeGram(self.values - reach.T @ reach)
 
     def times(self, coef: Array) -> Array:
-        if self.width > SMALL_BLOCK // 2 and 3 * np.count_nonzero(coef) < self.width * len(coef):
+        if self.width > CACHED_WIDTH and 3 * np.count_nonzero(coef) < self.width * len(coef):
             return super().times(coef)
+        if len(coef) <= NARROW:  # one by one, which spares BLAS a copy of the matrix
+            return (coef[:, None] @ self.values)[:, 0]
         return coef @ self.values
 
 
