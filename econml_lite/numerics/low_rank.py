@@ -6,13 +6,15 @@ searched over. Matrix completion shrinks the singular values; a factor model kee
 """
 
 from collections.abc import Callable
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import DataError
 from .descent import Trial, descend
-from .effect_levels import two_way_effects
+from .panel_stack import Stack, cell_weights, demean, remove_effects
+from .sparse_regression import SparseRegression
 from .threads import one_thread
 
 FEW_COLUMNS = 50  # with fewer, finding all the singular values is as quick as finding some
@@ -38,46 +40,6 @@ def shrink_by(threshold: float) -> Shrinkage:
 def keep_largest(rank: int) -> Shrinkage:
     """The rule that minimises |residual|^2 at a given rank: principal components."""
     return Shrinkage(lambda values: (np.ones(len(values)), 0.0), rank)
-
-
-def demean(panels: np.ndarray, root: np.ndarray | None = None) -> np.ndarray:
-    """Remove unit and period means from a full panel, or from a stack of them.
-
-    With weights, each unit's row has been multiplied by its entry in the column `root`.
-    """
-    units, periods = panels.shape[-2:]
-    panels = panels - (panels @ np.full(periods, 1 / periods))[..., None]
-    if root is None:
-        panels -= (np.full(units, 1 / units) @ panels)[..., None, :]
-    else:
-        panels -= root * (root.T @ panels / np.vdot(root, root))
-    return panels
-
-
-def remove_effects(panels: np.ndarray, mass: np.ndarray) -> np.ndarray:
-    """Subtract, from every cell, the unit and period effects fitted to the observed cells.
-
-    `mass` is a mask of those, or every cell's weight.
-    """
-    if mass.dtype == bool and mass.all():
-        return demean(panels)
-    if mass.shape[0] < mass.shape[1]:
-        return remove_effects(panels.mT, mass.T).mT
-    mass = mass.astype(float)
-    stack = (panels * mass).reshape(-1, *mass.shape)
-    by_unit, by_period = two_way_effects(mass, stack.sum(axis=2).T, stack.sum(axis=1).T)
-    return panels - (by_unit.T[:, :, None] + by_period.T[:, None, :]).reshape(panels.shape)
-
-
-def observed_cells(panels: np.ndarray, observed: np.ndarray) -> np.ndarray:
-    """Those of a panel, unit by unit; or a column of them for each of a stack. It may be a view."""
-    flat = panels.reshape(*panels.shape[:-2], observed.size)
-    return (flat if observed.all() else flat.compress(observed.ravel(), axis=-1)).T
-
-
-def cell_weights(observed: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """Each observed cell gets its unit's weight. Without weights, this is just the mask."""
-    return observed if weights is None else observed * weights[:, None]
 
 
 def low_rank_part(matrix: np.ndarray, rule: Shrinkage) -> tuple[np.ndarray, int, float]:
@@ -144,6 +106,80 @@ class LowRankFit(NamedTuple):
         return self
 
 
+class DenseBasis:
+    """Orthonormal coordinates for what regressors add to the effects, in the cells with a `mass`.
+
+    The panels that they stand for are flat, times the weights' roots, and zero in empty cells.
+    """
+
+    def __init__(self, x: np.ndarray, mass: np.ndarray):
+        self.x = remove_effects(x, mass)
+        flat = _rooted(self.x, mass).reshape(len(x), mass.size)
+        lengths = Stack(x).lengths()[:, None] + 1e-300
+        squares, turn = np.linalg.eigh(flat @ flat.T / lengths / lengths.T)
+        varies = squares > 1e-14  # a regressor may be redundant in these cells alone
+        self.to_slopes = turn[:, varies] / np.sqrt(squares[varies]) / lengths
+        self._unseen = turn[:, ~varies] / lengths
+        self._rows = self.to_slopes.T @ flat
+        self._from_slopes = self._rows @ flat.T
+        self.size = len(self._rows)
+
+    def expand(self, coordinates: np.ndarray) -> np.ndarray:
+        return np.dot(coordinates, self._rows)
+
+    def project(self, flat: np.ndarray) -> np.ndarray:
+        return self._rows @ flat
+
+    def slopes(self, coordinates: np.ndarray) -> np.ndarray:
+        return self.to_slopes @ coordinates
+
+    def coordinates(self, slopes: np.ndarray) -> np.ndarray:
+        return self._from_slopes @ slopes
+
+    def explained(self, slopes: np.ndarray) -> np.ndarray:
+        """The regressors times the slopes, less the effects, in every cell."""
+        return np.tensordot(slopes, self.x, 1)
+
+    def out_of_reach(self) -> np.ndarray:
+        return (np.abs(np.tensordot(self._unseen.T, self.x, 1)) > 1e-5).any(axis=0)
+
+
+class SparseBasis:
+    """The same for thin regressors. A basis would be dense, so a panel is its own coordinates."""
+
+    def __init__(self, x: Stack, mass: np.ndarray, regression: SparseRegression):
+        self._x, self._mass, self._regression, self.size = x, mass, regression, mass.size
+        self._cells = np.flatnonzero(mass)
+        self._root = np.sqrt(1.0 * mass.flat[self._cells])
+
+    def expand(self, coordinates: np.ndarray) -> np.ndarray:
+        return coordinates.copy()
+
+    def project(self, flat: np.ndarray) -> np.ndarray:
+        values, fitted = flat[self._cells] / self._root, np.zeros(self._mass.shape)
+        fitted.flat[self._cells] = values - self._regression.residuals(values, refine=False)
+        return _rooted(remove_effects(fitted, self._mass), self._mass).ravel()
+
+    def slopes(self, coordinates: np.ndarray) -> np.ndarray:
+        return self._regression.regress(coordinates[self._cells] / self._root)[0]
+
+    def coordinates(self, slopes: np.ndarray) -> np.ndarray:
+        return _rooted(self.explained(slopes), self._mass).ravel()
+
+    def explained(self, slopes: np.ndarray) -> np.ndarray:
+        return remove_effects(self._x.times(slopes), self._mass)
+
+    def out_of_reach(self) -> np.ndarray:
+        relation = self._regression.random_relation(self._x.lengths())[0]
+        return np.abs(self.explained(relation)) > 1e-5
+
+
+def _rooted(panels: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    if mass.dtype != bool:
+        return panels * np.sqrt(mass)
+    return panels if mass.all() else panels * mass
+
+
 class LowRankProblem:
     """A panel `y`, a stack `x` of regressor panels, and the cells to learn from.
 
@@ -152,22 +188,33 @@ class LowRankProblem:
     """
 
     def __init__(
-        self, y: np.ndarray, x: np.ndarray, observed: np.ndarray, weights: np.ndarray | None = None
+        self,
+        y: np.ndarray,
+        x: Stack | np.ndarray,
+        observed: np.ndarray,
+        weights: np.ndarray | None = None,
     ) -> None:
-        within = remove_effects(np.concatenate([y[None], x]), cell_weights(observed, weights))
+        mass, x = cell_weights(observed, weights), x if isinstance(x, Stack) else Stack(x)
         self.root = None if weights is None else np.sqrt(weights)[:, None]
-        self.x, self.effects, self.empty = within[1:], y - within[0], np.flatnonzero(~observed)
-        seen = self._scaled(within * observed if len(self.empty) else within)
-        self.y, flat = seen[0], seen[1:].reshape(len(x), y.size)
+        self._mass, self.empty = mass, np.flatnonzero(~observed)
         # In an orthonormal basis, slopes and empty cells are on one scale for the search.
-        lengths = np.sqrt(np.einsum("kit,kit->k", x, x))[:, None] + 1e-300
-        squares, turn = np.linalg.eigh(flat @ flat.T / lengths / lengths.T)
-        varies = squares > 1e-14  # a regressor may be redundant in these cells alone
-        self.to_slopes = turn[:, varies] / np.sqrt(squares[varies]) / lengths
-        self.unseen = turn[:, ~varies] / lengths
-        self.basis = self.to_slopes.T @ flat
-        self.from_slopes = self.basis @ flat.T
-        self.rounding = 1e-13 * np.linalg.norm(y[observed] if len(self.empty) else y)
+        self.basis: DenseBasis | SparseBasis
+        if regression := x.regression(mass):
+            self.basis = SparseBasis(x, mass, regression)
+        else:
+            self.basis = DenseBasis(x.to_array(), mass)
+        self._set_outcome(y)
+
+    def of(self, y: np.ndarray) -> "LowRankProblem":
+        """The same problem for another outcome."""
+        other = copy(self)
+        other._set_outcome(y)
+        return other
+
+    def _set_outcome(self, y: np.ndarray) -> None:
+        within = remove_effects(y, self._mass)
+        self.y, self.effects = _rooted(within, self._mass), y - within
+        self.rounding = 1e-13 * np.linalg.norm(y[self._mass > 0] if len(self.empty) else y)
 
     def _scaled(self, panels: np.ndarray) -> np.ndarray:
         return panels if self.root is None else panels * self.root
@@ -176,25 +223,25 @@ class LowRankProblem:
         return panel if self.root is None else panel / self.root
 
     def two_way_slopes(self) -> np.ndarray:
-        return self.to_slopes @ (self.basis @ self.y.ravel())
+        return self.basis.slopes(self.basis.project(self.y.ravel()))
 
     def largest_singular_value(self) -> float:
         """Of the two-way fixed effects residuals: the threshold that leaves no low-rank part."""
-        explained = (self.basis @ self.y.ravel() @ self.basis).reshape(self.y.shape)
+        explained = self.basis.expand(self.basis.project(self.y.ravel())).reshape(self.y.shape)
         return largest_singular_value(self.y - explained)
 
     def out_of_reach(self) -> np.ndarray:
         """The cells whose prediction needs a slope that the observed cells leave open."""
-        return (np.abs(np.tensordot(self.unseen.T, self.x, 1)) > 1e-5).any(axis=0)
+        return self.basis.out_of_reach()
 
     def solve(
         self, rule: Shrinkage, start: LowRankFit | None = None, tolerance: float = 1e-7
     ) -> LowRankFit:
         """Search until the gradient is `tolerance` times the size of the residuals."""
-        count = len(self.basis)
+        basis, count = self.basis, self.basis.size
 
         def evaluate(point: np.ndarray) -> Trial:
-            filled = np.dot(-point[:count], self.basis)
+            filled = basis.expand(-point[:count])
             filled += self.y.ravel()
             filled[self.empty] = point[count:]
             filled = filled.reshape(self.y.shape)
@@ -202,24 +249,28 @@ class LowRankProblem:
             part, rank, penalty = low_rank_part(centred, rule)
             residual = np.subtract(centred, part, out=centred)  # a new array costs more than this
             flat = residual.ravel()
-            gradient = np.concatenate([-(self.basis @ flat), flat[self.empty]])
+            gradient = np.concatenate([-basis.project(flat), flat[self.empty]])
             squares = flat @ flat
             done = np.sqrt(gradient @ gradient) <= tolerance * np.sqrt(squares) + self.rounding
             return Trial(squares / 2 + penalty, gradient, done, (residual, part, rank))
 
         point, trial = descend(evaluate, self._point(start))
         residual, part, rank = trial.details
-        slopes, fitted = self.to_slopes @ point[:count], self.y - residual
-        fitted.flat[self.empty] += point[count:] + slopes @ self._in_empty_cells(self.x)
+        slopes, fitted = basis.slopes(point[:count]), self.y - residual
+        if len(self.empty):
+            fitted.flat[self.empty] += point[count:] + self._in_empty_cells(basis.explained(slopes))
         fitted, part = self.effects + self._unscaled(fitted), self._unscaled(part)
         return LowRankFit(slopes, fitted, part, rank, trial.objective, trial.done)
 
-    def _in_empty_cells(self, panels: np.ndarray) -> np.ndarray:
-        return self._scaled(panels).reshape(*panels.shape[:-2], self.y.size)[..., self.empty]
+    def _in_empty_cells(self, panel: np.ndarray) -> np.ndarray:
+        return self._scaled(panel).ravel()[self.empty]
 
     def _point(self, fit: LowRankFit | None) -> np.ndarray:
         """Where the search starts: at an earlier fit, or at two-way fixed effects."""
         if fit is None:
-            return np.append(self.basis @ self.y.ravel(), np.zeros(len(self.empty)))
-        fitted, effects, x = map(self._in_empty_cells, (fit.fitted, self.effects, self.x))
-        return np.append(self.from_slopes @ fit.slopes, fitted - effects - fit.slopes @ x)
+            return np.append(self.basis.project(self.y.ravel()), np.zeros(len(self.empty)))
+        coordinates = self.basis.coordinates(fit.slopes)
+        if not len(self.empty):
+            return coordinates
+        latent = fit.fitted - self.effects - self.basis.explained(fit.slopes)
+        return np.append(coordinates, self._in_empty_cells(latent))

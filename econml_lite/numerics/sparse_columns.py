@@ -6,12 +6,14 @@ the groups, are left with a matrix to factor (a Schur complement).
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from . import lapack
 from .least_squares import independent_by_cholesky, negligible
+from .matrix import check_memory
 from .rows import Array, group_sums, row_blocks, take_rows, weighted
 from .sparse_matrix import scale_rows
 
@@ -69,7 +71,7 @@ class SparseColumns:
     def crossprod(self, values: Array) -> Array:
         totals = [self._sums(weighted(values, layer)) for layer in self.layers]
         if self.crossing is not None:
-            totals.append(self.crossing.T @ values)
+            totals.append(self._transposed @ values)
         return np.concatenate(totals)
 
     def row_squares(self) -> Array:
@@ -116,6 +118,11 @@ class SparseColumns:
         rest = _Crossing.of(self.crossing, weights, links, inverse, ridge)
         return Factored(swept, weights, steps, inverse, rest)
 
+    @cached_property
+    def _transposed(self) -> sparse.csc_array:
+        assert self.crossing is not None
+        return self.crossing.T
+
     def _sums(self, values: Array) -> Array:
         return group_sums(values, self.codes, self.n_groups)
 
@@ -154,6 +161,10 @@ class _Crossing:
             (root, failed), jitter = lapack.dpotrf(gram.T), 100 * jitter
         return cls(links, lengths, np.arange(len(gram)), root)
 
+    @cached_property
+    def back(self) -> sparse.csc_array:
+        return self.links.T
+
     def solve(self, cross: Array) -> Array:
         coef, scale = np.zeros(cross.shape), 1 / self.lengths[self.kept]
         if len(self.kept) and coef.size:
@@ -165,6 +176,7 @@ class _Crossing:
 def _gram(rows: sparse.csr_array, weights: Array) -> Array:
     """X'WX, as an array. Rows with many entries are quicker to multiply as dense ones."""
     width, sizes = rows.shape[1], np.diff(rows.indptr)
+    check_memory(3 * width, width, "Fitting groups that cross one another")
     is_full = sizes > max(width / 20, 8)
     thin = rows[~is_full] if is_full.any() else rows
     gram = (scale_rows(thin, weights[~is_full]).T @ thin).toarray(order="C")
@@ -215,14 +227,24 @@ class Factored:
     def regress_swept(self, values: Array) -> Array:
         return self._solve_swept(self.swept.crossprod(weighted(values, self.weights)))
 
-    def split(self, values: Array) -> tuple[Array, Array]:
-        """`regress` to every digit, and the residuals."""
+    def split(self, values: Array, refine: bool = True) -> tuple[Array, Array]:
+        """`regress`, and the residuals."""
         coef = self.regress_swept(values)
         left = values - self.swept.matvec(coef)
-        if self.rest is not None:  # a second round wins back what the Gram matrix lost
+        if refine and self.rest is not None:  # a second round wins back what the Gram matrix lost
             more = self.regress_swept(left)
             coef, left = coef + more, left - self.swept.matvec(more)
         return self.unswept(coef), left
+
+    def explained_squares(self, others: sparse.csr_array) -> Array:
+        """The weighted sum of squares of each of some other columns' fitted values."""
+        cross = (self.swept.to_csr().T @ scale_rows(others, self.weights)).tocsr()
+        local = cross[: len(self.inverse)]
+        squares = self.inverse @ local.power(2)
+        if self.rest is None:
+            return squares
+        left = cross[len(self.inverse) :] - self.rest.back @ scale_rows(local, self.inverse)
+        return squares + (left.toarray() * self.rest.solve(left.toarray())).sum(axis=0)
 
     def relations(self) -> Array:
         """For each redundant crossing column, coefficients that make zero in every row."""
@@ -248,7 +270,7 @@ class Factored:
         local = weighted(cross[: len(self.inverse)], self.inverse)
         if self.rest is None:
             return local
-        crossing = self.rest.solve(cross[len(local) :] - self.rest.links.T @ local)
+        crossing = self.rest.solve(cross[len(local) :] - self.rest.back @ local)
         return np.concatenate(
             [local - weighted(self.rest.links @ crossing, self.inverse), crossing]
         )

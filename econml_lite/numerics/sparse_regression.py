@@ -51,8 +51,11 @@ class SparseRegressors:
         for each in effects:
             levels.append(np.arange(each.count) + (0 if each is groups else start))
             if each is not groups:
-                members = dummies(np.maximum(each.codes, 0), each.count)
-                crossing.append(scale_rows(members, 1.0 * (each.codes != NO_GROUP)))
+                # Beside another effect one level is redundant, and it costs less not to find that.
+                own = np.maximum(each.codes, 0)
+                base = np.bincount(own).argmax() if first or crossing else NO_GROUP
+                has_dummy = (each.codes != NO_GROUP) & (each.codes != base)
+                crossing.append(scale_rows(dummies(own, each.count), 1.0 * has_dummy))
                 start += each.count
         if thin is not None and len(others := np.flatnonzero(~local & (home >= 0))):
             crossing.append(thin[:, others])
@@ -204,15 +207,18 @@ class SparseRegression:
     def regress(self, target: Array) -> tuple[Array, list[Array]]:
         """The coefficients of the matrix's columns, and the levels of each effect."""
         own, left = self.factored.split(target)
-        slopes = np.zeros(len(self.lengths))
+        return self.coefficients(self._split(left)[0], own)
+
+    def residuals(self, targets: Array, refine: bool = True) -> Array:
+        return self._split(self.factored.split(targets, refine)[1])[1]
+
+    def _split(self, left: Array) -> tuple[Array, Array]:
+        """The regression on `within`. If that is ill-conditioned, repeats win back lost digits."""
+        slopes = np.zeros((len(self.lengths), *left.shape[1:]))
         for _ in range(1 if self.within.by_gram else 3):
             more = self._on_dense(left)
             slopes, left = slopes + more, left - self.within.matrix.matvec(more)
-        return self.coefficients(slopes, own)
-
-    def residuals(self, targets: Array) -> Array:
-        left = self.factored.split(targets)[1]
-        return LeastSquares(self.within.matrix, left, self.factored.weights).residuals
+        return slopes, left
 
     def coefficients(self, slopes: Array, own: Array) -> tuple[Array, list[Array]]:
         """The same, from `slopes` on the columns of `within` and the sparse columns' `own`."""
@@ -226,6 +232,13 @@ class SparseRegression:
     def _on_dense(self, values: Array) -> Array:
         root, matrix = self.within.inverse_root, self.within.matrix
         return root @ (root.T @ matrix.crossprod(weighted(values, self.factored.weights)))
+
+    def random_relation(self, sizes: Array) -> tuple[Array, list[Array]]:
+        """Coefficients and levels that make zero in every row, with each redundant column in it."""
+        coef = np.random.default_rng(0).uniform(1, 2, len(sizes)) / np.where(sizes > 0, sizes, 1)
+        coef[self.kept] = 0
+        repeated, levels = self.regress(self.regressors.matrix.matvec(coef))
+        return coef - repeated, [-each for each in levels]
 
     def last_of_each_relation(self) -> Array:
         """A mask of the columns that the effects and earlier columns explain, by elimination."""
@@ -246,7 +259,7 @@ class SparseRegression:
         """Columns x relations: each one's part, by length, in a mix that the effects explain."""
         factored, p = self.factored, len(self.lengths)
         lost, lengths = (
-            np.setdiff1d(range(p), self.within.kept),
+            np.setdiff1d(np.arange(p), self.within.kept),
             np.where(self.lengths, self.lengths, 1),
         )
         slopes = np.eye(p)[:, lost] - self._on_dense(self.within.matrix.to_array()[:, lost])

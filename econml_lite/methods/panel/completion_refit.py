@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...numerics.low_rank import LowRankFit, LowRankProblem, cell_weights, keep_largest
+from ...numerics.low_rank import DenseBasis, LowRankFit, LowRankProblem, SparseBasis, keep_largest
+from ...numerics.panel_stack import Stack, cell_weights
 from ...numerics.rows import Array
 from .adoption import treated_cells
 from .completion_solver import FOLDS, linked
@@ -18,6 +19,7 @@ MOST_SWEEPS = 50
 # Where the known cells say nothing of a loading, least squares sends it to infinity. A prior with
 # this many times the loadings' own variance prevents that, and barely moves any other.
 VAGUE = 25
+DAMPING = 1e-2  # a control of which the factors leave a smaller share barely moves
 
 
 class Refit(NamedTuple):
@@ -43,7 +45,7 @@ class Start(NamedTuple):
 
 def refit(
     y: Array,
-    x: Array,
+    x: Stack,
     known: Array,
     start: Start,
     rank: int,
@@ -59,12 +61,12 @@ def refit(
     mass = cell_weights(mask, weights)
     slopes, loadings = start.slopes, start.loadings[:, :rank]
     # Without the two-way fit's effects, a unit's own effect can start at zero.
-    y, x = y - problem.effects, problem.x
+    y, basis = y - problem.effects, problem.basis
     fitted, unit_effects = two_way.fitted - problem.effects, np.zeros((units, 1))
     for _ in range(MOST_SWEEPS):
         noise = np.mean((y - fitted)[known] ** 2)
         ridge = noise / (VAGUE * start.strengths[:rank])
-        net = y - np.tensordot(slopes, x, 1)
+        net = y - basis.explained(slopes)
         by_period = _Regressions(loadings, mass.T, ridge * periods)
         period_effects, factors = by_period.coef((net - unit_effects).T)
         by_unit = _Regressions(factors, mask, ridge * units)
@@ -74,11 +76,39 @@ def refit(
         if np.mean((fitted - last) ** 2) <= tolerance**2 * noise:
             break
         if len(x):  # only the part of a control that the factors cannot mimic moves its slope
-            own = by_unit.residuals(by_period.residuals(x.mT).mT)[:, known].T @ problem.to_slopes
-            pull = own.T * mass[known]
-            step = np.linalg.solve(pull @ own + 1e-4 * np.eye(own.shape[1]), pull)
-            slopes = slopes + problem.to_slopes @ (step @ (y - fitted)[known])
+            step = _slopes_step(basis, by_period, by_unit, mass, y - fitted)
+            slopes = slopes + basis.slopes(step)
     return Refit(slopes, fitted + problem.effects)
+
+
+def _slopes_step(
+    basis: DenseBasis | SparseBasis,
+    by_period: "_Regressions",
+    by_unit: "_Regressions",
+    mass: Array,
+    residual: Array,
+) -> Array:
+    """The coordinates of the residual's regression on what the factors leave of the controls."""
+    known = mass > 0
+    if isinstance(basis, DenseBasis):
+        own = by_unit.residuals(by_period.residuals(basis.x.mT).mT)[:, known].T @ basis.to_slopes
+        pull = own.T * mass[known]
+        return np.linalg.solve(pull @ own + DAMPING**2 * np.eye(basis.size), pull @ residual[known])
+    from scipy.sparse.linalg import LinearOperator, lsqr
+
+    root = np.sqrt(mass)
+    inverse_root = 1 / np.where(known, root, np.inf)
+
+    def forwards(flat: Array) -> Array:
+        panel = flat.reshape(mass.shape) * inverse_root
+        return (root * by_unit.residuals(by_period.residuals(panel.T).T)).ravel()
+
+    def backwards(flat: Array) -> Array:
+        panel = by_period.transposed(by_unit.transposed(flat.reshape(mass.shape) * root).T).T
+        return basis.project((panel * inverse_root).ravel())
+
+    left = LinearOperator((mass.size, mass.size), forwards, backwards, dtype=float)
+    return lsqr(left, (root * residual).ravel(), DAMPING, atol=1e-4, btol=1e-4)[0]
 
 
 class _Regressions:
@@ -102,10 +132,15 @@ class _Regressions:
     def residuals(self, panels: Array) -> Array:
         return panels - self._solve(panels) @ self.terms.T
 
+    def transposed(self, panel: Array) -> Array:
+        """The transpose of the linear map that `residuals` is."""
+        coef = np.linalg.solve(self.grams, (panel @ self.terms)[..., None])[..., 0]
+        return panel - self.mask * (coef @ self.terms.T)
+
 
 def choose_rank(
     y: Array,
-    x: Array,
+    x: Stack,
     known: Array,
     adoption: Array,
     start: Start,

@@ -6,7 +6,8 @@ latent matrix's singular values: the Lasso, for rank. Slopes and effects are not
 
 import numpy as np
 
-from ...numerics.low_rank import LowRankFit, LowRankProblem, cell_weights, shrink_by
+from ...numerics.low_rank import LowRankFit, LowRankProblem, shrink_by
+from ...numerics.panel_stack import Stack, cell_weights
 
 FOLDS = 5
 ENOUGH_CELLS = 2000  # a large panel needs fewer folds to rank the penalties
@@ -15,7 +16,7 @@ GRID = 0.6 ** np.arange(24)  # shares of the penalty that leaves nothing, down t
 
 def complete(
     y: np.ndarray,
-    x: np.ndarray,
+    x: Stack,
     observed: np.ndarray,
     penalty: float,
     weights: np.ndarray | None = None,
@@ -43,7 +44,7 @@ def linked(observed: np.ndarray) -> np.ndarray:
 
 
 def cross_validate(
-    y: np.ndarray, x: np.ndarray, observed: np.ndarray, seed: int, weights: np.ndarray | None = None
+    y: np.ndarray, x: Stack, observed: np.ndarray, seed: int, weights: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Falling penalties and their held-out mean squared errors, until the error turns up."""
     mass = cell_weights(observed, weights)

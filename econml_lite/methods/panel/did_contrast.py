@@ -63,6 +63,21 @@ class _Regression:
         return residual / np.sqrt(1 - np.minimum(self.leverage, LEVERAGE_OF_ONE))
 
 
+class Mean(NamedTuple):
+    """Of one side in one period. Without controls, a contrast is a sum of these with signs."""
+
+    estimate: float
+    influence: Array
+    pull: Array
+    exact: Array  # the rows that it fits exactly
+
+    @classmethod
+    def of(cls, y: Array, weights: Array, unshrink: bool) -> "Mean":
+        fit = _Regression(np.ones((len(y), 1)), y, weights, slice(None))
+        errors, pull = fit.unshrunk(fit.residual) if unshrink else fit.residual, fit.leverage
+        return cls(float(fit.coef[0]), pull * errors, pull, fit.leverage > LEVERAGE_OF_ONE)
+
+
 def contrast(
     y: Array, x: Array, weights: Array, d: Array, odds: Array, waves: list[Wave], unshrink: bool
 ) -> tuple[Contrast, Array]:

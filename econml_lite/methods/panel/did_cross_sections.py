@@ -1,7 +1,9 @@
 """Group-time effects when each period samples different individuals."""
 
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +16,7 @@ from ...numerics.matrix import Matrix, check_memory
 from ...numerics.progress import tracked
 from ...numerics.rows import Array
 from .did_cells import Averages, Cells, Effects
-from .did_contrast import Contrast, Wave, contrast
+from .did_contrast import Contrast, Mean, Wave, contrast
 from .did_doubly_robust import pull_on_logit
 from .did_group_time import Rules
 from .did_sample import Sample
@@ -61,9 +63,13 @@ def compare_cross_sections(
     shape = len(adopting), n_periods
     (estimates, sizes), (lone, exact) = np.zeros((2, *shape)), np.zeros((2, *shape), dtype=bool)
     baselines = np.zeros(len(adopting), dtype=int)
-    used, compared = np.zeros(len(key), dtype=bool), np.zeros(n_members, dtype=bool)
-    influence, pull = _ByMember(sample), _ByMember(sample)
-    comparer = _Comparer(sample, clip, unshrink)
+    used, compared = np.zeros((2, *counts.shape), dtype=bool)
+    terms, comparer = _Terms(sample), _Comparer(sample, clip, unshrink)
+
+    @cache
+    def side(among: tuple[int, ...], period: int) -> _Side:
+        return _Side([rows_in[j * n_periods + period] for j in among], terms, unshrink)
+
     for g, own in enumerate(tracked(adopting.tolist(), "Cohorts")):
         start, size = dates[own], sample.weights[date == own].sum()
         clean = np.broadcast_to(rules.clean(dates, start, n_periods), counts.T.shape)
@@ -73,55 +79,110 @@ def compare_cross_sections(
             continue
         baseline = baseline if rules.from_mean else baseline[-1:]
         baselines[g] = baseline[-1]
+        to_baseline = np.isin(range(n_periods), baseline) / len(baseline)
         for t in np.flatnonzero(counts[own]).tolist():
-            signs = (np.arange(n_periods) == t) - np.isin(range(n_periods), baseline) / len(
-                baseline
-            )
+            signs = (np.arange(n_periods) == t) - to_baseline
             periods, others = np.flatnonzero(signs), np.flatnonzero(clean[t])
-            if not counts[others][:, [t, *periods]].any(axis=0).all():
+            if not counts[others[:, None], [t, *periods]].any(axis=0).all():
                 continue
             sizes[g, t] = size
             if not len(periods):  # the baseline itself
                 continue
-            ones = [rows_in[own * n_periods + s] for s in periods]
-            zeros = [np.concatenate([rows_in[j * n_periods + s] for j in others]) for s in periods]
-            rows, found = comparer.compare(start, signs[periods], ones, zeros)
-            estimates[g, t], exact[g, t], used[rows] = found.estimate, found.is_exact, True
-            lone[g, t] = any(map(sample.is_one_cluster, zeros))
-            influence.add(g * n_periods + t, rows, found.influence)
-            pull.add(g * n_periods + t, rows, found.pull)
-            if t >= start:
-                compared[sample.member[np.concatenate(zeros)]] = True
+            ones = [side((own,), s) for s in periods.tolist()]
+            zeros = [side(tuple(others.tolist()), s) for s in periods.tolist()]
+            cell, signs = g * n_periods + t, signs[periods]
+            if len(sample.design.x) or any(each.mean.has_exact_row for each in ones):
+                rows, found = comparer.compare(start, signs, ones, zeros)
+                estimates[g, t], exact[g, t] = found.estimate, found.is_exact
+                terms.count(cell, terms.add(rows, found.influence, found.pull), 1, True)
+            else:  # cells share their sides' means, so each row is read once
+                for sign, one, zero in zip(signs, ones, zeros, strict=True):
+                    estimates[g, t] += sign * (one.mean.estimate - zero.mean.estimate)
+                    exact[g, t] |= zero.mean.is_exact
+                    terms.count(cell, one.mean.term, sign, True)
+                    terms.count(cell, zero.mean.term, -sign, False)
+            lone[g, t] = any(each.is_one_cluster for each in zeros)
+            used[own, periods] = used[others[:, None], periods] = True
+            compared[others[:, None], periods] |= t >= start
 
     cohort = np.full(n_members, -1)
     cohort[sample.member] = np.where(np.isin(date, adopting), np.searchsorted(adopting, date), -1)
     cells = Cells(dates[adopting], baselines, counts[adopting], sizes, lone, exact)
     weights = np.bincount(sample.member, sample.weights, n_members)
-    matrices = influence.matrix(sizes.size), pull.matrix(sizes.size)
-    result = CrossSections(cells, estimates, *matrices, cohort, weights, compared, used)
+    stands_in = np.bincount(sample.member, compared.ravel()[key], n_members) > 0
+    result = CrossSections(
+        cells, estimates, *terms.matrices(sizes.size), cohort, weights, stands_in, used.ravel()[key]
+    )
     return result, comparer.notes()
 
 
 @dataclass(eq=False)
-class _ByMember:
-    """Gathers rows' values into a sparse matrix of cells x members."""
+class _Terms:
+    """The terms that the cells' effects are sums of, each with its influence and pull by member."""
 
     sample: Sample
     entries: list[tuple[Array, Array, Array]] = field(default_factory=list)
+    uses: list[tuple[int, int, float, bool]] = field(default_factory=list)
 
-    def add(self, cell: int, rows: Array, values: Array) -> None:
+    def add(self, rows: Array, influence: Array, pull: Array) -> int:
+        """A new term, and its number."""
         members, count = self.sample.member[rows], self.sample.n_members
         if count < len(rows):
-            members, values = np.arange(count), np.bincount(members, values, count)
-        kept = values != 0
-        self.entries.append((np.full(kept.sum(), cell), members[kept], values[kept]))
+            influence, pull = (np.bincount(members, each, count) for each in (influence, pull))
+            members = np.arange(count)
+        kept = (influence != 0) | (pull != 0)
+        self.entries.append((members[kept], influence[kept], pull[kept]))
+        return len(self.entries) - 1
 
-    def matrix(self, n_cells: int) -> sparse.csr_array:
-        shape = n_cells, self.sample.n_members
-        if not self.entries:
-            return sparse.csr_array(shape)
-        cells, members, values = map(np.concatenate, zip(*self.entries, strict=True))
-        return sparse.csr_array((values, (cells, members)), shape)
+    def count(self, cell: int, term: int, sign: float, pulls: bool) -> None:
+        """Only a term with treated rows `pulls`."""
+        self.uses.append((cell, term, sign, pulls))
+
+    def matrices(self, n_cells: int) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """The influence and the pull, as cells x members."""
+        count, n_members = len(self.entries), self.sample.n_members
+        if not self.uses:
+            return sparse.csr_array((n_cells, n_members)), sparse.csr_array((n_cells, n_members))
+        members, *values = map(np.concatenate, zip(*self.entries, strict=True))
+        starts = np.cumsum([0, *(len(entry[0]) for entry in self.entries)])
+        cells, terms, *factors = map(np.array, zip(*self.uses, strict=True))
+        influence, pull = (
+            sparse.csr_array((1.0 * factor, (cells, terms)), (n_cells, count))
+            @ sparse.csr_array((own, members, starts), (count, n_members))
+            for factor, own in zip(factors, values, strict=True)
+        )
+        return influence, pull
+
+
+class _SharedMean(NamedTuple):
+    estimate: float
+    term: int
+    has_exact_row: bool
+    is_exact: bool  # in every row
+
+
+@dataclass(eq=False)
+class _Side:
+    """The rows of some cohorts in one period."""
+
+    pieces: list[Array]
+    terms: _Terms
+    unshrink: bool
+
+    @property
+    def rows(self) -> Array:
+        return np.concatenate(self.pieces)
+
+    @cached_property
+    def is_one_cluster(self) -> bool:
+        return self.terms.sample.is_one_cluster(self.rows)
+
+    @cached_property
+    def mean(self) -> _SharedMean:
+        sample, rows = self.terms.sample, self.rows
+        found = Mean.of(sample.y[rows], sample.weights[rows], self.unshrink)
+        term = self.terms.add(rows, found.influence, found.pull)
+        return _SharedMean(found.estimate, term, bool(found.exact.any()), bool(found.exact.all()))
 
 
 @dataclass(eq=False)
@@ -136,9 +197,9 @@ class _Comparer:
     informative: set[int] = field(default_factory=set)  # controls that vary in some comparison
 
     def compare(
-        self, start: int, signs: Array, ones: list[Array], zeros: list[Array]
+        self, start: int, signs: Array, ones: list[_Side], zeros: list[_Side]
     ) -> tuple[Array, Contrast]:
-        sample, pieces = self.sample, [*ones, *zeros]
+        sample, pieces = self.sample, [each.rows for each in (*ones, *zeros)]
         rows, ends = np.concatenate(pieces), np.cumsum([0, *map(len, pieces)])
         parts = [slice(*pair) for pair in pairwise(ends)]
         waves = list(map(Wave, signs, parts[: len(ones)], parts[len(ones) :]))

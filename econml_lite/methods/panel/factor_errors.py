@@ -8,8 +8,8 @@ from ...inference.influence import Influence
 from ...inference.uncertainty import Caution, Uncertainty
 from ...inference.variances.base import Variance
 from ...numerics.least_squares import LeastSquares
-from ...numerics.low_rank import observed_cells, remove_effects
 from ...numerics.matrix import Matrix
+from ...numerics.panel_stack import Stack, observed_cells
 from ...numerics.rows import Array, Groups, group_sums
 from .panel import Panel
 
@@ -38,7 +38,7 @@ def is_too_small(panel: Panel, rank: int, n_slopes: int) -> bool:
 
 
 def slopes_uncertainty(
-    panel: Panel, variance: Variance, directions: Array, residual: Array, x: Array, rank: int
+    panel: Panel, variance: Variance, directions: Array, residual: Array, x: Stack, rank: int
 ) -> Uncertainty:
     """`directions` say how each cell's outcome moves the treatments' slopes, per unit of weight."""
     n, k = directions.shape
@@ -69,20 +69,21 @@ def _effective_count(columns: Array, clusters: Groups) -> Array:
     return np.round(shares.sum(axis=0) ** 2 / (shares**2).sum(axis=0))
 
 
-def _informative_clusters(x: Array, k: int, observed: Array, variance: Variance) -> Array:
+def _informative_clusters(x: Stack, k: int, observed: Array, variance: Variance) -> Array:
     """For each of `k` treatments, about how many equal clusters carry its own variation.
 
     The period effects spread it a little, so a cluster that may hold it all is checked exactly.
     """
     counts = np.full(k, np.inf)
-    for j, own in enumerate(_own_variation(observed_cells(x, observed), k).T):
+    cells = observed_cells(x.dense, observed) if x.thin is None else x.net_of_thin(observed)
+    for j, own in enumerate(_own_variation(cells, k).T):
         for groups in variance.clusters.values():
             counts[j] = min(counts[j], _effective_count(own[:, None], groups)[0])
             shares = group_sums(own**2, groups.codes, groups.count) / (own @ own)
             if shares.max() > 0.25:
                 others = observed.copy()
                 others[observed] = groups.codes != shares.argmax()
-                left = _less_the_others(observed_cells(remove_effects(x, others), others), j)
+                left = _less_the_others(x.net_of_thin(others), j)
                 if np.linalg.norm(left) < 1e-7 * np.linalg.norm(own):
                     counts[j] = 1
     return counts

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ...numerics.low_rank import LowRankFit, LowRankProblem, keep_largest, observed_cells, shrink_by
+from ...numerics.low_rank import LowRankFit, LowRankProblem, keep_largest, shrink_by
+from ...numerics.panel_stack import Stack, observed_cells
 from ...numerics.progress import tracked
 
 
@@ -18,7 +19,7 @@ def most_factors(observed: np.ndarray) -> int:
 
 def fit_factors(
     y: np.ndarray,
-    x: np.ndarray,
+    x: Stack,
     observed: np.ndarray,
     rank: int | None,
     weights: np.ndarray | None = None,
@@ -61,7 +62,7 @@ def chance_improvement(observed: np.ndarray, rank: int) -> float:
 
 def residual_response(
     y: np.ndarray,
-    x: np.ndarray,
+    x: Stack,
     observed: np.ndarray,
     fit: LowRankFit,
     treatments: int,
@@ -74,21 +75,20 @@ def residual_response(
     errors built on it are those of the infinitesimal jackknife.
     """
     residual = y - fit.fitted
-    rest = y - np.tensordot(fit.slopes[:treatments], x[:treatments], 1)
+    rest = y - np.tensordot(fit.slopes[:treatments], x.dense[:treatments], 1)
     size = max(np.linalg.norm(observed_cells(residual, observed)), 1e-6 * np.linalg.norm(y)) or 1.0
-    responses = []
-    for d in tracked(x[:treatments], "Standard errors"):
+    responses, problem = [], LowRankProblem(rest, x.after(treatments), observed, weights)
+    for d in tracked(x.dense[:treatments], "Standard errors"):
         step = 1e-3 * size / np.linalg.norm(d)
         moved = rest - step * d
         start = fit._replace(slopes=fit.slopes[treatments:], fitted=moved - residual)
-        problem = LowRankProblem(moved, x[treatments:], observed, weights)
-        refitted = problem.solve(keep_largest(fit.rank), start).checked().fitted
+        refitted = problem.of(moved).solve(keep_largest(fit.rank), start).checked().fitted
         responses.append(observed_cells(residual - (moved - refitted), observed) / step)
     return np.transpose(responses)
 
 
 def idiosyncratic_part(
-    d: np.ndarray, controls: np.ndarray, observed: np.ndarray, weights: np.ndarray | None = None
+    d: np.ndarray, controls: Stack, observed: np.ndarray, weights: np.ndarray | None = None
 ) -> np.ndarray | None:
     """A treatment net of the controls and of its own factors, or None if none stands out.
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ...errors import DataError, listing, verb
 from ...inference.results import from_design
 from ...inference.uncertainty import Caution, Uncertainty
 from ...inference.variances.choice import choose
+from ...numerics.panel_stack import Stack
 from ...numerics.rows import Array
 from .factor_errors import TOO_SMALL, clusters_of_cells, is_too_small, slopes_uncertainty
 from .factor_fit import FactorFit, check_room, labelled_components, rank_notes
@@ -81,7 +81,8 @@ def interactive_effects(
         "interactive_effects", formula, data, unit, time, cluster=cluster, weights=weights
     )
     design, observed, k = panel.design, panel.observed, len(panel.design.d)
-    y, x, names, _, notes = within_variables(panel)
+    within = within_variables(panel, thin_controls=True)
+    y, x, names, notes = within.y, within.stack, within.names, within.notes
     check_room(panel, factors, len(x))
     sizes = panel.steady_weights("interactive_effects")
     mass = panel.cells(panel.mass)[:, None]
@@ -91,7 +92,7 @@ def interactive_effects(
     residual, slopes = panel.cells(y - fit.fitted), fit.slopes.copy()
 
     # Step 2: the part of each treatment that the controls and the factors cannot mimic.
-    d, z = panel.cells(x[:k]), residual_response(y, x, observed, fit, k, sizes)
+    d, z = panel.cells(x.dense[:k]), residual_response(y, x, observed, fit, k, sizes)
     _check_identified(d * mass**0.5, z * mass**0.5, names[:k])
     instruments, bread = z, np.linalg.inv((mass * z).T @ d)
 
@@ -124,13 +125,13 @@ def interactive_effects(
         estimates=slopes[:k],
         loadings=loadings,
         factors=shocks,
-        slopes=pd.Series(slopes, names, name="slope"),
+        slopes=within.labelled(slopes),
         **uncertainty.fields(),
         **from_design(design, facts, notes + rank_notes(panel, factors, fit.rank)),
     )
 
 
-def _safe_instruments(panel: Panel, x: Array, z: Array) -> tuple[Array, list[str]]:
+def _safe_instruments(panel: Panel, x: Stack, z: Array) -> tuple[Array, list[str]]:
     """An instrument for each treatment, and the names of those for which it is no longer `z`.
 
     A policy that is switched on once is itself of low rank, and has no variation to spare.
@@ -140,7 +141,7 @@ def _safe_instruments(panel: Panel, x: Array, z: Array) -> tuple[Array, list[str
         changes = np.abs(np.diff(panel.wide(treatments.array[:, j]))) > 0
         if changes.sum(axis=1).max() > 1:
             part = idiosyncratic_part(
-                x[j], x[len(treatments) :], panel.observed, panel.unit_weights
+                x.dense[j], x.after(len(treatments)), panel.observed, panel.unit_weights
             )
             if part is not None:
                 instruments[:, j] = part

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ...errors import DataError, check_positive, verb
-from ...numerics.low_rank import LowRankProblem, cell_weights
+from ...numerics.low_rank import LowRankProblem
+from ...numerics.panel_stack import cell_weights
 from ...numerics.rows import Array
 from .adoption import adoption_dates, keep_periods, treated_cells
 from .completion_refit import Start, choose_rank, refit
@@ -120,8 +121,8 @@ def matrix_completion(
             f"There is nothing to compare {panel.named(lost.any(axis=1))} with. Some other units "
             "must be observed untreated, both before and after they adopt."
         )
-    within = within_variables(panel)
-    y, x, sizes = within.y, within.x[1:], panel.unit_weights
+    within = within_variables(panel, thin_controls=True)
+    y, x, sizes = within.y, within.stack.after(1), panel.unit_weights
     check_overlap(panel, LowRankProblem(y, x, untreated), treated & ~lost)
 
     # Step 1: the penalised fit to the untreated cells.
@@ -143,9 +144,9 @@ def matrix_completion(
         known, own = panel.observed[units], None if sizes is None else sizes[units]
         train = known & ~treated_cells(dates, y.shape[1])
         if debias:
-            imputed = refit(y[units], x[:, units], train, start.take(units), rank, own).fitted
+            imputed = refit(y[units], x.at(units), train, start.take(units), rank, own).fitted
         else:
-            imputed = complete(y[units], x[:, units], train, chosen, own, tolerance=3e-4).fitted
+            imputed = complete(y[units], x.at(units), train, chosen, own, tolerance=3e-4).fitted
         return np.where(known & linked(train), y[units] - imputed, np.nan)
 
     def estimator(samples: Array, parts: Array) -> Array:
@@ -165,7 +166,7 @@ def matrix_completion(
         penalty=chosen,
         rank=rank,
         objective=2 * penalised.objective / cell_weights(untreated, sizes).sum(),
-        slopes=pd.Series(slopes, within.names[1:], name="slope"),
+        slopes=within.labelled(slopes),
         cross_validation=pd.Series(errors, pd.Index(penalties, name="penalty"), name="error"),
         **fields,
     )

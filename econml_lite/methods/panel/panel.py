@@ -14,7 +14,7 @@ from ...inference.variances.choice import CLUSTERED
 from ...model_frame.build import build_design
 from ...model_frame.design import Design
 from ...model_frame.requirements import require_intercept, require_treatment
-from ...numerics.low_rank import observed_cells
+from ...numerics.panel_stack import observed_cells
 from ...numerics.rows import Array, Groups
 
 

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ...errors import DataError, check_count, check_share, verb
 from ...inference.results import from_design
-from ...numerics.low_rank import demean
+from ...numerics.panel_stack import demean
 from .factor_fit import FactorFit, check_room, labelled_components, rank_notes
 from .factor_model import typical_depth
 from .panel import build_panel
@@ -91,10 +90,11 @@ def panel_quantile(
             f"A typical unit or period has {depth:g} rows, so not one lies beyond its quantile "
             f"{tau}. Use a tau between {1 / depth:.2g} and {1 - 1 / depth:.2g}."
         )
-    _, x, names, protected, notes = within_variables(panel)
+    within = within_variables(panel)
+    names, protected, notes = within.names, within.protected, within.notes
     y = centred_on_quantiles(panel.wide(design.y), tau)
-    lengths = np.linalg.norm(x, axis=(1, 2))
-    problem = QuantilePanel(y, x / lengths[:, None, None], panel.observed, float(tau))
+    lengths = within.stack.net_lengths(panel.observed)
+    problem = QuantilePanel(y, within.stack.over(lengths), panel.observed, float(tau))
 
     # In a thin tail, a surplus factor can pass for signal, and every unit's quantile is biased.
     rank, is_thin = factors, tail < 0.3 and depth * tail < THIN_TAIL
@@ -117,8 +117,9 @@ def panel_quantile(
             "the slopes are pulled towards the median's. Use a tau nearer 0.5."
         )
 
-    slopes = pd.Series(estimates / lengths, names, name="slope")
-    selected = [name for name in names[k:] if slopes[name] and name in design.x.names]
+    slopes = within.labelled(estimates / lengths)
+    controls = set(design.x.names)
+    selected = [name for name, slope in slopes.iloc[k:].items() if slope and name in controls]
     kept = f"{len(selected):,} of {len(design.x):,}" if len(design.x) else None
     facts = {"Quantile": float(tau), "Controls kept": kept, "Factors": fit.rank, **panel.facts()}
     notes += rank_notes(panel, factors, fit.rank)

@@ -14,7 +14,8 @@ from scipy.special import ndtri
 
 from ...errors import DataError
 from ...numerics.descent import Trial, descend
-from ...numerics.low_rank import demean, largest_singular_value, low_rank_part, shrink_by
+from ...numerics.low_rank import largest_singular_value, low_rank_part, shrink_by
+from ...numerics.panel_stack import Stack, demean, remove_effects
 from ...numerics.quantile import check_loss
 from .factor_model import chance_improvement, most_factors, typical_depth
 
@@ -25,7 +26,7 @@ NOT_CONVERGED = "The panel quantile fit did not converge. Try fewer factors or a
 
 class QuantilePanel(NamedTuple):
     y: np.ndarray  # units x periods
-    x: np.ndarray  # regressors x units x periods, each of length one and zero in empty cells
+    x: Stack  # net of the effects, each has length one. Thin ones are never penalised
     observed: np.ndarray
     tau: float
     weights: np.ndarray | None = None  # of each cell's loss, with a mean of one
@@ -33,6 +34,35 @@ class QuantilePanel(NamedTuple):
     @property
     def mass(self) -> np.ndarray:
         return self.observed if self.weights is None else self.weights
+
+    def explained(self, slopes: np.ndarray) -> np.ndarray:
+        """The regressors times the slopes, net of the effects and zero in empty cells."""
+        dense, thin = self.x.dense, self.x.thin
+        panel = (slopes[: len(dense)] @ dense.reshape(len(dense), -1)).reshape(self.y.shape)
+        if thin is not None:
+            panel += self._net((thin @ slopes[len(dense) :]).reshape(panel.shape))
+        return panel
+
+    def pull(self, score: np.ndarray) -> np.ndarray:
+        """Each regressor's sum of products with the scores: the transpose of `explained`."""
+        dense, thin = self.x.dense, self.x.thin
+        totals = dense.reshape(len(dense), -1) @ score.ravel()
+        return totals if thin is None else np.r_[totals, thin.T @ self._net(score).ravel()]
+
+    def _net(self, panel: np.ndarray) -> np.ndarray:
+        return remove_effects(panel, self.observed) * self.observed
+
+    @property
+    def stiffness(self) -> float:
+        """The largest eigenvalue of the regressors' Gram matrix."""
+        count = len(self.x)
+        if self.x.thin is None:
+            return largest_singular_value(self.x.dense.reshape(count, -1)) ** 2
+        from scipy.sparse.linalg import LinearOperator, eigsh
+
+        gram = LinearOperator((count, count), lambda b: self.pull(self.explained(b)), dtype=float)
+        start = np.random.default_rng(0).normal(size=count)
+        return float(eigsh(gram, 1, v0=start, tol=1e-6, return_eigenvectors=False)[0])
 
     @property
     def size(self) -> float:
@@ -71,10 +101,10 @@ def choose_penalties(panel: QuantilePanel, free: np.ndarray, seed: int) -> tuple
     """
     _, x, observed, tau, _ = panel
     rng = np.random.default_rng(seed)
-    slopes, latent = [], []
+    slopes, latent, taxed = [], [], x.dense[~free[: len(x.dense)]]
     for _ in range(10):
         scores = (tau - (rng.random((10, *observed.shape)) <= tau)) * panel.mass
-        slopes.append(np.abs(np.tensordot(scores, x[~free], ((1, 2), (1, 2)))).max(1, initial=0))
+        slopes.append(np.abs(np.tensordot(scores, taxed, ((1, 2), (1, 2)))).max(1, initial=0))
         latent.append(largest_singular_value(scores[0]))
     # Below the noise level on purpose: the refit can drop a false factor, but not find a lost one.
     latent_penalty = 0.7 * float(np.mean(latent))
@@ -90,8 +120,7 @@ def penalised_fit(
     cell's score, within [tau - 1, tau] times its weight, in the direction of its residual.
     """
     y, x, observed, tau, _ = panel
-    flat = x.reshape(len(x), -1)
-    stiffness = largest_singular_value(flat) ** 2
+    stiffness = panel.stiffness
     slopes, latent, score = np.zeros(len(x)), np.zeros(y.shape), np.zeros(y.shape)
     residual, cap = y * observed, 1.0 if panel.weights is None else panel.weights
     lowest, highest = (tau - 1) * cap, tau * cap
@@ -99,13 +128,13 @@ def penalised_fit(
         if iteration % 20 == 0 and iteration <= 200:  # the best step is the size of the noise
             step = max(_spread(residual, panel), _spread(y, panel) / 30)
         last_latent, last_residual, last_score = latent, residual, score
-        slopes = slopes + step / stiffness * (flat @ score.ravel())
+        slopes = slopes + step / stiffness * panel.pull(score)
         slopes = np.sign(slopes) * np.maximum(np.abs(slopes) - step / stiffness * slope_penalty, 0)
         moved = latent + step * score
         centred = demean(moved)
         part, rank, _ = low_rank_part(centred, shrink_by(step * latent_penalty))
         latent = moved - centred + part
-        residual = (y - latent - (slopes @ flat).reshape(y.shape)) * observed
+        residual = (y - latent - panel.explained(slopes)) * observed
         score = np.clip(score + (residual - last_residual / 2) / step, lowest, highest)
         moves = (latent - last_latent, residual - last_residual, step * (score - last_score))
         if max(map(np.linalg.norm, moves)) <= tolerance * step * np.sqrt(observed.sum()) / 4:
@@ -132,7 +161,7 @@ def refit(
     """
     y, x, observed, tau, _ = panel
     (units, periods), mass = y.shape, panel.mass
-    flat = x[kept].reshape(-1, y.size)
+    fewer = panel._replace(x=Stack(x.dense[kept[: len(x.dense)]], x.thin))
     spread = _spread(start.residual, panel)
     # More units do not sharpen what a few periods say about each, so they stop narrowing it.
     bandwidth = spread * min(observed.sum(), WIDEST * typical_depth(observed) ** 2) ** -0.25
@@ -143,7 +172,7 @@ def refit(
     centred = demean(start.latent)
     left, values, right = np.linalg.svd(centred, full_matrices=False)
     left, right, values = left[:, :rank], right[:rank].T, np.maximum(values[:rank], bandwidth)
-    cuts = np.cumsum([len(flat), units, periods, units * rank])
+    cuts = np.cumsum([len(fewer.x), units, periods, units * rank])
 
     def evaluate(point: np.ndarray) -> Trial:
         # Every block is scaled so that a step of length one moves the fit by about one.
@@ -152,12 +181,12 @@ def refit(
         factors = right + factors.reshape(periods, rank) / values
         effects = unit[:, None] / periods**0.5 + period / units**0.5
         latent = start.latent - centred + effects + loadings @ factors.T
-        residual = y - latent - (slopes @ flat).reshape(y.shape)
+        residual = y - latent - fewer.explained(slopes)
         tail = np.exp(-np.minimum(np.abs(residual) / bandwidth, 40))
         loss = check_loss(residual, tau) + bandwidth * np.log1p(tail)
         score = (tau - np.where(residual > 0, tail, 1.0) / (1 + tail)) * mass
         blocks = (
-            flat @ score.ravel(),
+            fewer.pull(score),
             score.sum(axis=1) / periods**0.5,
             score.sum(axis=0) / units**0.5,
             score @ factors,
@@ -210,7 +239,7 @@ def post_selection_fit(
     fit = fits[_best_rank(panel, [each.loss for each in fits]) if len(fits) > 1 else 0]
     # Shrinkage left signal in the pilot's residuals, which hid controls and widened the bandwidth.
     while True:
-        missed = ~kept & (np.abs(np.tensordot(panel.x, fit.score)) > slope_penalty)
+        missed = ~kept & (np.abs(panel.pull(fit.score)) > slope_penalty)
         kept = kept | missed
         fit, last = refit(panel, fit, kept, fit.rank), fit
         if not missed.any() and _spread(fit.residual, panel) > 0.7 * _spread(last.residual, panel):
@@ -240,7 +269,8 @@ def half_panel_jackknife(panel: QuantilePanel, fit: QuantileFit) -> np.ndarray:
         every_other = slice(first, None, 2)
         cells = (slice(None), every_other) if y.shape[1] <= len(y) else (every_other, slice(None))
         weights = None if panel.weights is None else panel.weights[cells]
-        half = QuantilePanel(y[cells], x[(slice(None), *cells)], observed[cells], tau, weights)
+        half = QuantilePanel(y[cells], x.at(*cells), observed[cells], tau, weights)
         start = fit._replace(latent=fit.latent[cells], residual=fit.residual[cells])
-        halves.append(refit(half, start, fit.slopes != 0, fit.rank).slopes)
+        kept = (fit.slopes != 0) | (np.arange(len(x)) >= len(x.dense))
+        halves.append(refit(half, start, kept, fit.rank).slopes)
     return 2 * fit.slopes - np.mean(halves, axis=0)

@@ -142,12 +142,10 @@ class QuantileModel:
         if regression is None or not regression.regressors.is_sparse.any():
             return Span.of_design(self.design)
         size = np.sqrt(x.column_squares(None) / x.n_rows)
-        coef = np.random.default_rng(0).uniform(1, 2, len(size)) / np.where(size > 0, size, 1)
-        coef[problem.kept] = 0
-        repeated, levels = regression.regress(x.matvec(coef))
-        relation = self._combination(coef - repeated, [-each for each in levels])
+        coef, levels = regression.random_relation(size)
+        relation = self._combination(coef, levels)
         effects = list(self.design.effects.values())
-        tolerance = TOLERANCE * np.abs(coef - repeated) @ size
+        tolerance = TOLERANCE * np.abs(coef) @ size
         return Span(relation if tolerance else None, tolerance, effects if len(effects) > 1 else ())
 
     def _combination(self, coef: Array, levels: Sequence[Array]) -> Combination:

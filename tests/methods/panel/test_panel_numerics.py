@@ -12,7 +12,7 @@ from econml_lite.methods.panel.panel_quantile_solver import (
     choose_penalties,
     penalised_fit,
 )
-from econml_lite.numerics.low_rank import demean, remove_effects
+from econml_lite.numerics.panel_stack import Stack, demean, remove_effects
 from econml_lite.numerics.simplex import simplex_weights
 
 
@@ -73,7 +73,7 @@ def test_with_strong_factors_the_residual_response_is_bais_projection(missing):
     design = np.c_[effects, x[1].ravel()][observed.ravel()]
     expected = x[0, observed] - design @ np.linalg.lstsq(design, x[0, observed])[0]
 
-    actual = residual_response(y, x, observed, fit_factors(y, x, observed, 3), treatments=1)
+    actual = residual_response(y, Stack(x), observed, fit_factors(y, Stack(x), observed, 3), 1)
     assert actual[:, 0] == pytest.approx(expected, abs=0.03)
 
 
@@ -93,7 +93,7 @@ def test_completion_matches_soft_impute():
     y, x, observed = factor_panel(2, missing=0.25)
     slopes, fitted = alternate(y, x, observed, lambda values: np.maximum(values - 5, 0))
 
-    fit = complete(y, x, observed, penalty=2 * 5 / observed.sum())
+    fit = complete(y, Stack(x), observed, penalty=2 * 5 / observed.sum())
     assert fit.slopes == pytest.approx(slopes, abs=1e-5)
     assert fit.fitted == pytest.approx(fitted, abs=1e-4)
 
@@ -102,7 +102,7 @@ def test_cross_validation_goes_past_one_dominant_factor():
     y, x, observed = factor_panel(3, 60, 40)
     y = y - x[0] + 300 * np.outer(np.linspace(-1, 1, 60), np.linspace(-1, 1, 40))
 
-    assert cross_validate(y, x[:0], observed, seed=0)[1].min() < 2  # the noise variance is 1
+    assert cross_validate(y, Stack(x[:0]), observed, seed=0)[1].min() < 2  # the noise variance is 1
 
 
 @pytest.mark.parametrize("missing", [0, 0.15])
@@ -110,13 +110,13 @@ def test_the_factor_model_matches_bais_iteration(missing):
     y, x, observed = factor_panel(4, missing=missing)
     slopes, _ = alternate(y, x, observed, lambda values: values * (np.arange(14) < 2))
 
-    assert fit_factors(y, x, observed, rank=2).slopes == pytest.approx(slopes, abs=1e-5)
+    assert fit_factors(y, Stack(x), observed, rank=2).slopes == pytest.approx(slopes, abs=1e-5)
 
 
 def quantile_panel(tau):
     y, x, observed = factor_panel(5, missing=0.1)
-    x = x * observed
-    return QuantilePanel(y, x / np.linalg.norm(x, axis=(1, 2), keepdims=True), observed, tau)
+    x = Stack(x * observed)
+    return QuantilePanel(y, x.over(x.lengths()), observed, tau)
 
 
 def check_loss(residual, tau):
@@ -128,7 +128,7 @@ def test_without_a_latent_matrix_the_quantile_fit_solves_the_linear_programme():
     effects = dummies(np.ones((24, 1)), np.ones((14, 1)))[observed.ravel()]
     dual = linprog(
         -y[observed],
-        A_ub=np.vstack([x[:, observed], -x[:, observed]]),
+        A_ub=np.vstack([x.dense[:, observed], -x.dense[:, observed]]),
         b_ub=np.full(4, 0.8),
         A_eq=effects.T,
         b_eq=np.zeros(38),
@@ -152,7 +152,7 @@ def test_the_penalised_quantile_fit_closes_its_duality_gap():
 
     assert fit.rank > 0
     assert np.linalg.norm(fit.score, 2) <= latent_penalty + 1e-4
-    assert (np.abs(np.tensordot(panel.x, fit.score)) <= slope_penalty + 1e-4).all()
+    assert (np.abs(np.tensordot(panel.x.dense, fit.score)) <= slope_penalty + 1e-4).all()
     assert objective == pytest.approx(np.vdot(fit.score, panel.y), rel=1e-5)
 
 
@@ -166,9 +166,9 @@ def test_equal_columns_of_a_tall_problem_share_their_weight():
 def test_where_the_loadings_are_well_measured_the_refit_is_least_squares():
     y, x, observed = factor_panel(4, 40, 30, missing=0.15)
     slopes, fitted = alternate(y, x, observed, lambda values: values * (np.arange(30) < 2))
-    start = Start.of(complete(y, x, observed, penalty=2 * 15 / observed.sum()))
+    start = Start.of(complete(y, Stack(x), observed, penalty=2 * 15 / observed.sum()))
 
-    fit = refit(y, x, observed, start, rank=2)
+    fit = refit(y, Stack(x), observed, start, rank=2)
     assert np.abs(start.slopes - slopes).max() > 0.1
     assert fit.slopes == pytest.approx(slopes, abs=2e-3)
     assert fit.fitted == pytest.approx(fitted, abs=0.03)
