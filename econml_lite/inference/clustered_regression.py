@@ -152,7 +152,9 @@ class ClusteredRegression:
         """Which estimates have a part that only one of the `chosen` clusters knows about."""
         found = np.zeros(mix.shape[1], dtype=bool)
         for _, batch in self.batches(chosen, side_by_side(residual), 1, len(found) > LOT):
-            for start in range(0, len(found) if batch.may_be_singular else 0, LOT):
+            if not batch.may_be_singular:
+                continue
+            for start in range(0, len(found), LOT):
                 some = mix[:, start : start + LOT]
                 alone = batch.of(self.padded(some)).alone
                 found[start : start + LOT] |= is_unseen(alone, (some**2).sum(axis=0))

@@ -59,7 +59,7 @@ class TwoStages:
         moved = left.reach[:, -q:].mT @ self.totals - left.products
         slopes = moved[:, -q:] + self.totals
         gram, of_lost = _other_clusters(spread, left.alone[:, -q:, -q:])
-        undo, missed = np.zeros((2, 1, 1))
+        undo = missed = np.zeros((1, 1))
         if count:
             # These instruments turn each direction into that of the exogenous regressors alone.
             undo = of_lost @ left.alone[:, -q:, :-q]
