@@ -24,6 +24,7 @@ from .tuning import Tuning
 if TYPE_CHECKING:  # joblib is slow to import, and every start-up loads this module
     from ..numerics.workers import Workers
 
+PREDICTED_AT_ONCE = 3  # targets, each of which takes an array of rows x folds
 Job = Callable[[], tuple[Array, Tuning | None]]  # gives one fold's predictions
 
 
@@ -308,11 +309,14 @@ class CrossFitter:
         is_logit = np.array([nuisance.probability for _, _, nuisance in together])
         is_logit &= not isinstance(learner, QuickLinear)
         fitted = learner.fit_each(data, targets, list(self.split.training), is_logit)
-        row_fold = self.split.row_fold
-        for (_, member, _), rules, logit in zip(together, fitted, is_logit, strict=True):
-            index = data.matrix.matvec_by(row_fold, np.transpose([rule.coef for rule in rules]))
-            member.predictions = expit(index) if logit else index
-            member.tunings = [rule.tuning for rule in rules]
+        coef = np.transpose([[rule.coef for rule in rules] for rules in fitted])
+        for start in range(0, len(together), PREDICTED_AT_ONCE):
+            some = slice(start, start + PREDICTED_AT_ONCE)
+            indices = data.matrix.matvec_by(self.split.row_fold, coef[:, :, some])
+            for at in range(len(together))[some]:
+                (_, member, _), index = together[at], indices[:, at - start]
+                member.predictions = expit(index) if is_logit[at] else index
+                member.tunings = [rule.tuning for rule in fitted[at]]
 
     def _job(self, learner: Preset | Estimator, nuisance: Nuisance, fold: int, at: int) -> Job:
         import sklearn.ensemble  # noqa: F401 (loaded here, so that its thread pools can be limited)

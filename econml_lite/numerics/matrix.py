@@ -18,6 +18,7 @@ from scipy.sparse import coo_array
 from ..errors import DataError
 from .partitioned import Partitioned, by_row, example_rows, summed
 from .rows import (
+    GIL_CELLS,
     Array,
     crossprod,
     distinct_rows,
@@ -185,8 +186,12 @@ class Matrix:
         return left
 
     def matvec_by(self, codes: Array, coef: Array) -> Array:
-        """Xb, where row i uses the coefficients in column `codes[i]`."""
-        fitted = self._stored().matvec(coef)
+        """Xb, where row i uses the coefficients in column `codes[i]`.
+
+        A third axis of `coef` gives several such products, from one pass over the rows.
+        """
+        fitted = self._stored().matvec(coef.reshape(len(coef), -1, order="F"))
+        fitted = fitted.reshape(self.n_stored, *coef.shape[1:], order="F")
         return fitted[np.arange(self.n_rows) if self.index is None else self.index, codes]
 
     def times(self, transform: Array) -> "Matrix":
@@ -313,7 +318,7 @@ class Matrix:
         """`job` on some of the blocks in each thread, which also builds them."""
         if self.n_columns >= WIDE:
             return [job(self._blocks())]
-        work = self.n_stored * max(self.n_columns // 16, 1)
+        work = self.n_stored * max(self.n_columns // 8, 1)
         return in_shares(lambda own: job((at, self.rows[at]) for at in own), self._slices(), work)
 
     def _each(self, job: Callable[[slice, Array], object]) -> None:
@@ -352,6 +357,8 @@ def _moments(block: Array, targets: Array, mass: Array | None) -> tuple[Array, A
     """X'WX and X'Y."""
     if block.shape[1] == 1:  # which is symmetric anyhow, and so needs no roots
         return products(weighted(block, mass), block), products(block, targets)
+    if mass is None and block.shape[1] ** 2 <= GIL_CELLS and not block.flags.forc:
+        block = np.asfortranarray(block)  # once, or np.dot would copy it for each factor
     scaled = block if mass is None else block * np.sqrt(mass)[:, None]
     return products(scaled, scaled), products(block, targets)
 

@@ -14,6 +14,7 @@ from .threads import LONG, in_shares, in_threads
 Array: TypeAlias = np.ndarray
 CACHED_CELLS = 2**15
 NARROW = 3  # columns, whose few products are quicker one by one than as a matrix
+GIL_CELLS = 500  # for a smaller result, @ keeps other threads waiting, which np.dot never does
 SHORTEST_RUN = 8
 THREADED_ROWS = 2**16  # on shorter runs, threads spend their time waiting for the interpreter
 
@@ -40,8 +41,11 @@ def weighted(values: Array, weights: Array | None) -> Array:
 
 def products(left: Array, right: Array) -> Array:
     """left'right."""
-    if left.shape[1] * right.shape[1] > NARROW**2:
+    cells = left.shape[1] * right.shape[1]
+    if cells > GIL_CELLS:
         return left.T @ right
+    if cells > NARROW**2:
+        return np.dot(left.T, right)
     return np.vecdot(left.T[:, None], right.T)
 
 

@@ -155,7 +155,9 @@ def as_long_as(n_rows: int, n_columns: int) -> int:
 def shares(n_items: int, n_rows: int) -> list[slice]:
     """A few runs of the items. They do not depend on the machine, nor then does any rounding."""
     count = min(n_items, MOST_THREADS) if n_rows >= LONG else 1
-    return list(starmap(slice, pairwise(n_items * share // count for share in range(count + 1))))
+    size, longer = divmod(n_items, max(count, 1))  # the longer go first, so threads end together
+    ends = (share * size + min(share, longer) for share in range(count + 1))
+    return list(starmap(slice, pairwise(ends)))
 
 
 def in_shares(job: Callable[[Any], Result], items: Sequence[Any], n_rows: int) -> list[Result]:

@@ -105,3 +105,15 @@ def test_distinct_rows_agree_with_pandas_for_any_types(seed):
     assert cells.count == len(pd.DataFrame(dict(enumerate(columns))).drop_duplicates())
     for column in columns:
         np.testing.assert_array_equal(column[cells.examples()][cells.codes], column)
+
+
+def test_a_long_part_may_have_no_dense_columns():
+    rng, n_rows = np.random.default_rng(0), 140_000
+    data = pd.DataFrame({"g": rng.integers(250, size=n_rows), "d": rng.normal(size=n_rows)})
+    data["y"] = data.d + rng.normal(size=n_rows)
+    assert el.design("y ~ d | 1", data).controls.shape[0] == n_rows
+    dummies, absorbed = (el.ols(f"y ~ d | {term}(g)", data) for term in ("factor", "fe"))
+    np.testing.assert_allclose(dummies.coef, absorbed.coef)
+    assert el.dml("y ~ d | g", data, learner="linear", repeats=1).coef["d"] == pytest.approx(
+        1, 0.02
+    )
