@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 import econml_lite as el
 
@@ -52,8 +53,52 @@ def cross_fitted(design, generator):
     }
 
 
+def state_traits(generator, learner):
+    """Four more controls that are constant within 20 uneven clusters, of which 10 are treated."""
+    data = state_policy(generator, 20, 10, uneven=True)
+    data[list("abce")] = generator.normal(size=(20, 4))[data.g]
+    return _beside_ols("y ~ d | x + a + b + c + e", data, ("slope", "ate"), learner=learner)
+
+
+def selected_states(generator, learner):
+    """Of 30 uneven clusters, a trait chooses the treated, and raises the outcome along a curve."""
+    data, trait, treated = state_policy(generator, 30, 0, uneven=True), None, np.zeros(30)
+    while not 3 <= treated.sum() <= 27:
+        trait = generator.normal(size=30)
+        treated = 1.0 * (generator.random(30) < expit(trait - 0.5))
+    a = trait[data.g]
+    data = data.assign(a=a, d=treated[data.g], y=data.y + a + a**2 / 4)
+    return _beside_ols("y ~ d | x + a", data, ("slope", "ate", "att"), learner=learner)
+
+
+def counties(generator, within):
+    """45 counties of 20 rows, weighted by their population. Treatment may vary `within` them."""
+    g = np.repeat(np.arange(45), 20)
+    own, shared = generator.normal(size=(3, len(g))), generator.normal(size=(3, 45))[:, g]
+    x, population = own[0] + shared[0], generator.lognormal(0, 1.2, 45)[g]
+    d = 1.0 * (shared[2] + (x / 2 + own[2] if within else 0) > 0)
+    data = pd.DataFrame(
+        {"y": x + own[1] + 0.6 * shared[1], "d": d, "x": x, "g": g, "w": population}
+    )
+    return _beside_ols("y ~ d | x", data, ("slope", "ate"), weights="w")
+
+
+def _beside_ols(formula, data, estimands, learner="linear", weights=None):
+    shared = {"cluster": "g", "weights": weights}
+    fits = {"ols": el.ols(formula, data, **shared)}
+    for name in estimands:
+        fits[name] = el.dml(formula, data, estimand=name, learner=learner, repeats=1, **shared)
+    return {name: covers(fit, 0) for name, fit in fits.items()}
+
+
 STUDIES = {
     f"Treated: {title}, {kind}": partial(study, design)
     for kind, study in (("linear", linear), ("dml", cross_fitted))
     for title, design in DESIGNS.items()
+} | {
+    "Few clusters with traits of their own, linear": partial(state_traits, learner="linear"),
+    "Few clusters with traits of their own, Lasso": partial(state_traits, learner="lasso"),
+    "Few clusters chosen by a trait, linear": partial(selected_states, learner="linear"),
+    "45 weighted counties, treated whole": partial(counties, within=False),
+    "45 weighted counties, treated in part": partial(counties, within=True),
 }

@@ -138,6 +138,9 @@ class Estimand:
         One split's uncertainty, from its solutions and the variance, if not that of a linear score.
     result
         Turns the fit into a more particular kind, such as a curve.
+    compares_means
+        Whether the score is linear in the outcome and in the arms' predicted means. If an arm has
+        few clusters, the predictions and the errors can then allow for that.
     """
 
     name: str
@@ -151,6 +154,7 @@ class Estimand:
     heterogeneity: Heterogeneity | None = None
     assess: Callable[[Sequence[Solution], Variance], Uncertainty] | None = None
     result: Callable[[Any], Any] | None = None
+    compares_means: bool = False
 
     @classmethod
     def of_function(cls, score: ScoreFunction) -> "Estimand":

@@ -7,7 +7,7 @@ that it matches the group's share treated, and by least squares for any other nu
 learner makes of the groups, an additive effect of theirs then cancels from the score.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -16,7 +16,7 @@ from scipy.special import expit, logit
 
 from ..errors import DataError, listing, plural
 from ..formula.values import take
-from ..learning.cross_fitting import CrossFitter, Learned, Nuisance, nuisance_weights
+from ..learning.cross_fitting import Learned, Nuisance, nuisance_weights
 from ..learning.features import PlainColumns
 from ..learning.folds import is_two_valued
 from ..model_frame.design import Design, check_clusters
@@ -123,7 +123,9 @@ class GroupAdjustment:
         )
         return adjustment, _group_means(design, names, variables)
 
-    def learn(self, fitter: CrossFitter, nuisances: Sequence[Nuisance]) -> list[Learned]:
+    def learn(
+        self, fitter: Callable[[Sequence[Nuisance]], list[Learned]], nuisances: Sequence[Nuisance]
+    ) -> list[Learned]:
         starts = [self._start(nuisance) for nuisance in nuisances]
         rests = [replace(n, target=n.target - s) for n, s in zip(nuisances, starts, strict=True)]
         adjusted = []

@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..inference.influence import Influence
 from ..learning import learners
 from ..learning.cross_fitting import CrossFitter, Nuisance
 from ..learning.economies import Settled
@@ -27,7 +28,9 @@ from .balanced_slope import BalancedSlope
 from .blocked import with_blocks_as_effects
 from .equations import Equation, demeaned_equations, equations_in_levels, estimated_together
 from .estimand import Estimand, Observed
+from .few_clusters import arms_of_few_clusters
 from .group_slopes import GroupSlopes, separate_slopes
+from .passed_on import arm_influences, slope_influence
 from .repeats import Recorder, Repeat, solve_scores
 from .scores import ATE, ATT, LATE, SLOPE
 
@@ -55,6 +58,8 @@ class Plan:
     clip: float | None = None
     normalize: bool = False
     known: Sequence[Array] = ()  # propensities
+    own_folds: bool = False  # whether the user gave them
+    jackknifed: bool = False
     slopes: GroupSlopes | None = None  # once they have been taken out of the design's controls
 
     def cross_fit(self) -> tuple[list[Repeat], list[str]]:
@@ -82,8 +87,25 @@ class Plan:
             found = score(data, learn)
             solutions, names = solve_scores(found, data, equation.absorbed, controls.effects)
             bias = bias_covariance(solutions, data.weights)
-            repeats.append(Repeat(split, learn.learned, solutions, bias, names))
+            repeat = Repeat(split, learn.learned, solutions, bias, names)
+            repeats.append(replace(repeat, influences=self._influences(repeat, equation)))
         return repeats
+
+    def _influences(self, repeat: Repeat, equation: Equation) -> Sequence[Influence | None]:
+        """For each solution, unless the learners may be taken as fixed."""
+        data, controls = equation.data, equation.controls
+        if self._arms_of_few is not None:
+            return arm_influences(repeat, data, controls, self.estimand, self._arms_of_few)
+        if self.estimand is SLOPE and self.jackknifed and not equation.groups:
+            return [slope_influence(repeat, data, controls)]
+        return [None] * len(repeat.solutions)
+
+    @cached_property
+    def _arms_of_few(self) -> Array | None:
+        """The arms, if one has few clusters. Given folds ask for the textbook's predictions."""
+        if self.own_folds or not self.estimand.compares_means:
+            return None
+        return arms_of_few_clusters(self.design)
 
     def learn_also(
         self, repeats: Sequence[Repeat], wanted: Callable[[Observed], Sequence[Nuisance]]
@@ -129,10 +151,17 @@ class Plan:
                 f"The {len(design.d)} slopes are estimated together, so each treatment is adjusted "
                 "for the others linearly, as in ols. learner='stack' takes them as controls."
             )
+        normalize = self.normalize
+        if self._arms_of_few is not None:
+            normalize = True
+            notes.append(
+                "An arm has few clusters, so each nuisance's level is fitted on all the rows, and "
+                "learned propensities are shrunk to what the held-out clusters bear out."
+            )
         if self._demeans():
-            equations, found = demeaned_equations(design, treatments, self.normalize)
+            equations, found = demeaned_equations(design, treatments, normalize)
         else:
-            equations, found = equations_in_levels(design, self.slopes, treatments, self.normalize)
+            equations, found = equations_in_levels(design, self.slopes, treatments, normalize)
         return equations, found + notes
 
     def _balanced(self, equation: Equation) -> Balanced | None:
@@ -154,4 +183,5 @@ class Plan:
         fitter = CrossFitter.of(equation.controls, self.learner, split, seed, workers)
         fitter = replace(fitter, yardsticks=number == 0, settled=settled)
         known_role = "instrument" if len(self.design.z) else "treatment"
-        return Recorder(fitter, self.clip, self.known, known_role, equation.groups)
+        has_few = self._arms_of_few is not None
+        return Recorder(fitter, self.clip, self.known, known_role, equation.groups, has_few)

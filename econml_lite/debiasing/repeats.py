@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from ..errors import DataError, FormulaError, check_share
 from ..inference.final_stage import Score, Solution, solve
+from ..inference.influence import Influence
 from ..learning.cross_fitting import CrossFitter, Learned, Nuisance, nuisance_weights
 from ..learning.folds import Split
 from ..numerics.rows import Array, Groups, means, sums_of_squares, variances
 from .estimand import Observed, Scores
+from .few_clusters import learn_with_levels
 from .groups import GroupAdjustment
 
 
@@ -24,6 +27,7 @@ class Recorder:
     known: Sequence[Array] = ()  # the propensities of an experiment, in the order asked for
     known_role: str = "treatment"
     groups: GroupAdjustment | None = None
+    has_few_clusters: bool = False  # in an arm
     learned: list[Learned] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -39,9 +43,8 @@ class Recorder:
             elif nuisance.among is not None and (level := self._constant(nuisance)) is not None:
                 ready[at] = np.ones_like(nuisance.target) * level  # as when no one can opt in
         unknown = [nuisance for at, nuisance in enumerate(nuisances) if at not in ready]
-        fitted = iter(
-            self.groups.learn(self.fitter, unknown) if self.groups else self.fitter(unknown)
-        )
+        fit = partial(learn_with_levels, self.fitter) if self.has_few_clusters else self.fitter
+        fitted = iter(self.groups.learn(fit, unknown) if self.groups else fit(unknown))
         predictions = []
         for at, nuisance in enumerate(nuisances):
             learned = Learned(nuisance, ready[at]) if at in ready else next(fitted)
@@ -106,6 +109,7 @@ class Repeat:
     solutions: list[Solution]
     bias_covariance: Array | None = None  # the allowance for what a balanced score leaves
     names: Sequence[str] | None = None  # of the outputs, if the estimand names them
+    influences: Sequence[Influence | None] = ()  # of the solutions, where few clusters change them
 
     @classmethod
     def joined(cls, equations: Sequence["Repeat"]) -> "Repeat":
@@ -117,6 +121,7 @@ class Repeat:
             [solution for each in equations for solution in each.solutions],
             block_diag(*biases) if len(biases) == len(equations) else None,
             equations[-1].names,
+            [influence for each in equations for influence in each.influences],
         )
 
     @property

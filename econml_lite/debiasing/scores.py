@@ -211,6 +211,7 @@ ATE = Estimand(
     label="ATE",
     bias_terms=weighting_bias_terms,
     heterogeneity=Heterogeneity("doubly robust learner", gives_welfare=True),
+    compares_means=True,
 )
 ATT = Estimand(
     "att",
@@ -221,8 +222,14 @@ ATT = Estimand(
     bias_nuisances=treated_outcomes,
     without_overlap=treated_without_overlap,
     heterogeneity=Heterogeneity(),
+    compares_means=True,
 )
 LATE = Estimand(
-    "late", late, binary_treatment_and_instrument, label="LATE", heterogeneity=Heterogeneity()
+    "late",
+    late,
+    binary_treatment_and_instrument,
+    label="LATE",
+    heterogeneity=Heterogeneity(),
+    compares_means=True,
 )
 ESTIMANDS = {each.name: each for each in (SLOPE, ATE, ATT, LATE)}

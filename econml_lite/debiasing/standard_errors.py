@@ -33,8 +33,23 @@ def influence_of(solution: Solution) -> Influence:
     return replace(influence, instrumented=(solution.stage.matrix.to_array(), solution.score.d))
 
 
+def influences_in(repeat: Repeat) -> list[Influence]:
+    """Of each of a split's solutions, with what few clusters add to them."""
+    pairs = zip(repeat.influences, repeat.solutions, strict=True)
+    return [influence or influence_of(solution) for influence, solution in pairs]
+
+
+def widening(repeat: Repeat, variance: Variance) -> Array:
+    """The factor by which that changes each standard error, for follow-ups on the same scores."""
+    if not any(repeat.influences):
+        return np.ones(len(repeat.coef))
+    whole = np.diag(variance.covariance(*influences_in(repeat)))
+    plain = np.diag(variance.covariance(*map(influence_of, repeat.solutions)))
+    return np.sqrt(np.divide(whole, plain, out=np.ones(len(plain)), where=plain > 0))
+
+
 def _assess(repeat: Repeat, variance: Variance) -> Uncertainty:
-    found = variance.assess(*map(influence_of, repeat.solutions))
+    found = variance.assess(*influences_in(repeat))
     if repeat.bias_covariance is None:
         return found
     return replace(found, covariance=found.covariance + repeat.bias_covariance, form=None)

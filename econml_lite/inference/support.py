@@ -15,14 +15,13 @@ from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
 from ..numerics.partitioned import by_row
 from ..numerics.rows import Array, Groups, side_by_side, sums, sums_of_squares, weighted
-from .clustered_regression import ClusteredRegression
+from .clustered_regression import UNSEEN_SHARE, ClusteredRegression
 from .final_stage import Score, solve
 from .influence import Influence
 from .uncertainty import Caution
 
 SUSPECT_SHARE = 0.05  # of an estimate's variation; only rows and clusters with more are examined
 DOMINANT_SHARE = 0.8  # decides, where fixed effects are too many to examine a cluster exactly
-UNSEEN_SHARE = 1e-6
 FEWEST_UNITS = 3
 PROBE_SEED = 8_203_571_946_118  # one that no simulated data set will share
 
@@ -113,16 +112,9 @@ def _by_cluster(influence: Influence, clusters: Groups) -> tuple[Array, Array]:
     alone = np.zeros(influence.n_estimates, dtype=bool)
     if suspects.any():
         regression = ClusteredRegression.of(influence, influence.regressors, clusters)
-        outcomes = side_by_side(influence.residual)
-        for _, left in regression.leave_out(suspects, influence.mix, outcomes, 1):
-            alone |= is_unseen(left.alone, influence.mix)
+        alone = regression.unseen(suspects, influence.mix, influence.residual)
         alone |= is_dominated(regression, shares)
     return alone, 1 / (shares**2).sum(axis=0)
-
-
-def is_unseen(alone: Array, mix: Array) -> Array:
-    """Which estimates have a part that only one cluster knows about."""
-    return (np.einsum("gii->gi", alone) > UNSEEN_SHARE * (mix**2).sum(axis=0)).any(axis=0)
 
 
 def is_dominated(regression: ClusteredRegression, shares: Array) -> Array:

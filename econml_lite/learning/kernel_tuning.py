@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from ..numerics.rows import Array, side_by_side
+from ..numerics.rows import Array, Groups, side_by_side
 from .kernel import CURVE, SHAPES, STEP, Kernel, Shapes, matern
 from .steps import Step, find_steps
 
@@ -24,6 +24,7 @@ MOST_TRIALS, TRIALS_BEFORE_PRUNING = 8, 4
 SETTLED = 0.5  # a smaller gain in the log likelihood ends the search
 STRETCH_SD, SIZE_SD = 0.5, 3.0
 AMPLE_ROWS_PER_VARIABLE = 8  # with fewer, the priors tighten, or the tuning would fit the noise
+FEW_CLUSTERS = 100
 TAIL = 3  # a relevance has a t prior on this many degrees of freedom, so a few may dwarf the rest
 
 
@@ -59,11 +60,12 @@ class Prior:
 def tune(sample: Sample, shapes: Shapes, targets: Sequence[Target]) -> tuple[Shapes, list[Prior]]:
     """The shapes with their steps, and each target's prior."""
     z, steps = shapes.units(sample.x), list[Step]()
+    searched = z * ~_traits_of_few_clusters(z, sample.clusters)
     for target in targets:
         lines = _likely_lines(z, target.residual())
         found = (1.0 * step(z) for step in steps)
         steps += find_steps(
-            z, target.values, _independent(side_by_side(target.free, lines, *found))
+            searched, target.values, _independent(side_by_side(target.free, lines, *found))
         )
     likelihood = _Likelihood(sample, shapes.with_steps(steps), targets)
     settings, trials = likelihood.prior_mean, MOST_TRIALS
@@ -77,6 +79,15 @@ def tune(sample: Sample, shapes: Shapes, targets: Sequence[Target]) -> tuple[Sha
         trials -= TRIALS_BEFORE_PRUNING - 1
     settings, _ = _maximise(likelihood, settings, trials)
     return shapes.with_steps(steps), likelihood.priors(settings)
+
+
+def _traits_of_few_clusters(z: Array, clusters: Sequence[Array]) -> Array:
+    """Steps in these variables would single out clusters, and learn their errors by heart."""
+    found = np.zeros(z.shape[1], dtype=bool)
+    for groups in map(Groups.of, clusters):
+        if groups.count <= FEW_CLUSTERS:
+            found |= [groups.hold_constant(column) for column in z.T]
+    return found
 
 
 def _likely_lines(z: Array, left: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from ...debiasing.estimand import BiasTerms
 from ...debiasing.plan import Plan
 from ...debiasing.repeats import Repeat
-from ...debiasing.standard_errors import influence_of
+from ...debiasing.standard_errors import influences_in
 from ...inference.influence import Influence
 from ...inference.variances.base import Variance
 from ...numerics.matrix import Matrix
@@ -39,7 +39,7 @@ class BiasScale:
         scale = weighted(scale, weights) / (len(miss) if weights is None else sums(weights))
         covariance = variance.of_sums(Matrix.of(side_by_side(Influence.of(solution).rows(), scale)))
         # The bounds get the same small-sample correction as the estimate.
-        corrected = variance.covariance(influence_of(solution))[0, 0]
+        corrected = variance.covariance(*influences_in(repeat))[0, 0]
         covariance = covariance * (corrected / covariance[0, 0] if covariance[0, 0] else 1)
         if repeat.bias_covariance is not None:
             covariance[0, 0] += repeat.bias_covariance[0, 0]

@@ -139,6 +139,7 @@ def dml(
     check_not_determined(replace(design, x=separate_slopes(design.x, splits[0])[0]))
 
     plan = Plan(design, target, learner, splits, seed, n_jobs, clip, normalize, known)
+    plan = replace(plan, own_folds=bool(fold_columns(folds)), jackknifed=variance.needs_regression)
     with plan.threads():
         # On each split, learn the nuisances out of fold, put them in the score, and solve it.
         solved, notes = plan.cross_fit()

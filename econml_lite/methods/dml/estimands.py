@@ -61,6 +61,7 @@ MEANS = Estimand(
     arms_of_one_treatment,
     label="mean outcome in each arm",
     result=describe_means,
+    compares_means=True,
 )
 OVERLAP = Estimand(
     "overlap",
@@ -68,6 +69,7 @@ OVERLAP = Estimand(
     arm_means.two_arms,
     label="overlap-weighted effect",
     without_overlap=arm_means.none_without_overlap,
+    compares_means=True,
 )
 DERIVATIVE = Estimand(
     "derivative", dose.derivative, dose.one_continuous_treatment, label="average derivative"
