@@ -1,12 +1,13 @@
 """From a design to equations: which treatments go together, and what their learners see."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..formula.evaluate import columns_in
 from ..inference.partial_out import Targets, absorb_effects, check_identified
+from ..learning.cross_fitting import SharedLassos
 from ..learning.features import Features
 from ..model_frame.design import Design
 from ..numerics.matrix import Matrix
@@ -14,6 +15,7 @@ from ..numerics.rows import side_by_side
 from .estimand import Observed
 from .group_slopes import GroupSlopes
 from .groups import GroupAdjustment
+from .scores import slope_nuisances
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,7 @@ class Equation:
     controls: Features
     absorbed: int  # the degrees of freedom that fixed effects have used
     groups: GroupAdjustment | None = None  # if they are still in the data
+    shared: SharedLassos | None = None  # with the other equations
 
 
 def estimated_together(design: Design, partially_linear: bool) -> list[list[int]]:
@@ -49,7 +52,7 @@ def estimated_together(design: Design, partially_linear: bool) -> list[list[int]
 
 
 def demeaned_equations(
-    design: Design, treatments: Sequence[list[int]], normalize: bool
+    design: Design, treatments: Sequence[list[int]], normalize: bool, share_lassos: bool
 ) -> tuple[list[Equation], list[str]]:
     """With any fixed effects removed from every variable before the learners start."""
     within = absorb_effects(design)
@@ -63,7 +66,21 @@ def demeaned_equations(
             controls = Features.of(design, [design.x, design.d.select(others)])
         data = _observed(design, targets, together, normalize)
         equations.append(Equation(data, controls, within.rank))
+    if share_lassos and len(equations) > 1:
+        equations = _with_shared_lassos(design, treatments, equations)
     return equations, notes
+
+
+def _with_shared_lassos(
+    design: Design, treatments: Sequence[list[int]], equations: Sequence[Equation]
+) -> list[Equation]:
+    nuisances, barred = [], {}
+    for together, equation in zip(treatments, equations, strict=True):
+        for nuisance in slope_nuisances(equation.data):
+            nuisances.append(nuisance)
+            barred[nuisance.name] = [1 + len(design.x) + j for j in together]
+    shared = SharedLassos(Features.of(design, [design.x, design.d]), nuisances, barred)
+    return [replace(equation, shared=shared) for equation in equations]
 
 
 def equations_in_levels(

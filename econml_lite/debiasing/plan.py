@@ -159,7 +159,8 @@ class Plan:
                 "learned propensities are shrunk to what the held-out clusters bear out."
             )
         if self._demeans():
-            equations, found = demeaned_equations(design, treatments, normalize)
+            share = self.estimand is SLOPE and learners.can_leave_out_columns(self.learner)
+            equations, found = demeaned_equations(design, treatments, normalize, share)
         else:
             equations, found = equations_in_levels(design, self.slopes, treatments, normalize)
         return equations, found + notes
@@ -181,7 +182,7 @@ class Plan:
         """The `learn` for one equation on one split."""
         split, seed = self.splits[number], self.seed * 1000 + number
         fitter = CrossFitter.of(equation.controls, self.learner, split, seed, workers)
-        fitter = replace(fitter, yardsticks=number == 0, settled=settled)
+        fitter = replace(fitter, yardsticks=number == 0, settled=settled, shared=equation.shared)
         known_role = "instrument" if len(self.design.z) else "treatment"
         has_few = self._arms_of_few is not None
         return Recorder(fitter, self.clip, self.known, known_role, equation.groups, has_few)
