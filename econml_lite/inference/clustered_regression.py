@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from ..numerics.absorb import absorb
 from ..numerics.category import Category, disjoint_columns
 from ..numerics.grouped_gram import grouped_gram
-from ..numerics.leave_out import Batch, ByGrams, ByRows, LeftOut
+from ..numerics.leave_out import Batch, ByGrams, ByRows
 from ..numerics.leave_out_levels import ByLevels
 from ..numerics.matrix import Matrix, PartitionedMatrix, check_memory
 from ..numerics.partitioned import Partitioned, by_row, summed
@@ -159,12 +159,6 @@ class ClusteredRegression:
                 alone = batch.of(self.padded(some)).alone
                 found[start : start + LOT] |= is_unseen(alone, (some**2).sum(axis=0))
         return found
-
-    def leave_out(
-        self, chosen: Array, mix: Array, outcomes: Array, power: float
-    ) -> Iterator[tuple[Array, LeftOut]]:
-        for at, batch in self.batches(chosen, outcomes, power, False):
-            yield at, batch.of(self.padded(mix))
 
     def batches(
         self, chosen: Array, outcomes: Array, power: float, reused: bool, known: Array | None = None
