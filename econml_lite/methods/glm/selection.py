@@ -27,12 +27,14 @@ def double_selection(
     free = np.r_[1 + always, treatments]
 
     # Step 1: the controls that predict the outcome. Each choice gives a better linearisation.
+    # A control stays once it is chosen. Its own place in the weights can hide it from both Lassos.
     chosen = always
-    tried: list[list[int]] = []
-    while len(tried) < MAX_ROUNDS and chosen.tolist() not in tried:
-        tried.append(chosen.tolist())
+    for _ in range(MAX_ROUNDS):
         lasso = _lasso(rows.design, chosen, family, penalty, free)
-        chosen = _controls_in(lasso.fit(0), n_controls, always)
+        new = np.setdiff1d(_controls_in(lasso.fit(0), n_controls, always), chosen)
+        if not len(new):
+            break
+        chosen = np.union1d(chosen, new)
     choices = {design.outcome_name: chosen}
 
     # Step 2: those that predict a treatment, in the rows that weigh on its coefficient.
