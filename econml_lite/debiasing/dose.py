@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtrc, ndtr
 
 from ..errors import DataError, FormulaError
 from ..inference.final_stage import Score
@@ -47,6 +47,7 @@ MOST_KNOTS = 64
 LEAST_NEW = 0.01  # the share of a finer column that the spline must leave unexplained
 MARGIN = 4  # times as many knots as the residuals are seen to need
 SIGNIFICANCE = 0.05  # of the test that the curve is too smooth
+KINK_SIGNIFICANCE = 0.15  # lenient, since a missed kink costs coverage and a false one only width
 NARROWEST = 1 / 3  # of the mean spread; one over a smaller spread would single out a few rows
 
 
@@ -162,6 +163,18 @@ class Response:
         statistic = np.sum(totals[squares > 0] ** 2 / squares[squares > 0])
         return bool(chdtrc(max(len(totals) - count, 1), statistic) < SIGNIFICANCE)
 
+    def misses_kink(self, d: Array, count: int) -> bool:
+        """Whether the slope changes abruptly at some dose. Among many bins, that goes unseen."""
+        hinges = np.maximum(d[:, None] - _knots(d, MARGIN * count + 1)[1:-1], 0)
+        curve = Matrix.with_intercept(self.curve(d))
+        new = LeastSquares(curve, hinges, self.weights).residuals
+        errors = weighted(self.fit.residuals[:, 0], self.weights)
+        totals, squares = errors @ new, sums_of_squares(new, errors**2)
+        is_new = (sums_of_squares(new) > 1e-12 * sums_of_squares(hinges)) & (squares > 0)
+        largest = np.max(np.abs(totals[is_new]) / np.sqrt(squares[is_new]), initial=0)
+        # Neighbouring hinges are much alike, so they amount to about one test for each knot.
+        return bool(2 * ndtr(-largest) * count < KINK_SIGNIFICANCE)
+
     def signal(self, change: Array) -> Array:
         """For the mean effect of this change in each row's spline columns."""
         columns = change[:, self.spline] * self.modifiers
@@ -218,7 +231,7 @@ def sharpened(smooth: Response, d: Array) -> Response:
         return smooth
     while MARGIN * count < finest:
         tested = smooth.with_detail(d, count) if count > len(smooth.basis.knots) else smooth
-        if not tested.misfits(d, count):
+        if not (tested.misfits(d, count) or tested.misses_kink(d, count)):
             break
         count *= 2
     return smooth.with_detail(d, min(MARGIN * count, finest))
