@@ -51,6 +51,7 @@ def node_tests(
     l1 = L1Quantile(matrix, weights, [cluster] if cluster else [], seed)
     x, names = matrix.to_array()[:, 1:], np.array(list(sources.values()))
     curved = CurvedControls.of(x, list(sources.values()), curves, weights, l1.clusters)
+    is_random_sample = cluster is None and bool(np.ptp(weights) == 0)
     estimates, statistics, terms = [], [], []
     for tau in taus:
         # Step 1: post-l1 quantile regression of y on every column, and any curves it missed.
@@ -71,11 +72,21 @@ def node_tests(
         signs = np.where(unmoved, first.scores[:, None], tau - (residuals + b * v < 0))
         scores = signs * instruments
         terms.append(group_sums(scores, cluster.codes, cluster.count) if cluster else scores)
-        # With heavy tails, either estimate of the variance is sometimes far too small.
-        expected = tau * (1 - tau) * sums_of_squares(instruments)
-        variance = np.maximum(sums_of_squares(terms[-1]), expected)
+        variance = score_variance(terms[-1], instruments, tau, is_random_sample)
         statistics.append(scores.sum(axis=0) / np.sqrt(variance))
     return NodeTests(np.array(estimates), np.array(statistics), _bootstrap(np.hstack(terms), seed))
+
+
+def score_variance(terms: Array, instruments: Array, tau: float, is_random_sample: bool) -> Array:
+    """With heavy tails, the observed variance or the expected one is sometimes far too small.
+
+    In a random sample the expected one is right. But the rows of a tail that make a score large
+    raise the observed one too, so that it would hide a true edge. Half of that excess is enough to
+    allow for the score's skewness. With clusters or weights, all of it may be real.
+    """
+    observed, expected = sums_of_squares(terms), tau * (1 - tau) * sums_of_squares(instruments)
+    excess = np.maximum(observed - expected, 0)
+    return expected + (excess / 2 if is_random_sample else excess)
 
 
 def score_root(residuals: Array, v: Array, instruments: Array, tau: float) -> Array:
