@@ -4,9 +4,9 @@ Suppose that after the baseline the gap in trends moves, in each period, by at m
 largest move before it. An effect that lies `horizon` periods from the baseline is then within
 M * horizon * (that largest move) of its estimand.
 
-Which move is the largest is unknown. For each one, and each sign, the bound is linear in the
-estimates and so has a plain interval. The union of those intervals holds the effect with at least
-their confidence, since the one for the truly largest move does.
+Which move is the largest is unknown. For each one, the two bounds are linear in the estimates, and
+so have the interval of Imbens and Manski (2004). The union of those intervals holds the effect with
+at least their confidence, since the one for the truly largest move does.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtr, stdtrit
 
 from ...errors import DataError, FormulaError, listing
 from ...inference import joint
@@ -29,6 +30,21 @@ from .did_study import Study
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+HALVINGS = 40  # of the gap between a one-sided and a two-sided critical value
+
+
+def critical_values(level: float, df: Array, widths: Array) -> Array:
+    """For bounds that lie `widths` standard errors apart.
+
+    An effect cannot be near both of two distant bounds, so each then needs only a one-sided margin.
+    """
+    low, high = stdtrit(df, level), joint.t_quantiles(level, df)
+    for _ in range(HALVINGS):
+        middle = (low + high) / 2
+        is_enough = stdtr(df, middle + widths) - stdtr(df, -middle) >= level
+        low, high = np.where(is_enough, low, middle), np.where(is_enough, middle, high)
+    return high
 
 
 class Bounds(NamedTuple):
@@ -44,10 +60,18 @@ class Bounds(NamedTuple):
         centres = self.estimates[0] + tilt * self.estimates[1:]
         own, moves = self.covariance[0, 0], magnitude**2 * np.diag(self.covariance)[1:]
         errors = np.sqrt(np.maximum(own + 2 * tilt * self.covariance[0, 1:] + moves, 0))
+        widths = np.ptp(centres, axis=0) / np.maximum(errors.max(axis=0), 1e-300)
         # Each part brings its own t quantile, in proportion to its share of the variance.
-        quantiles, share = joint.t_quantiles(self.level, self.df), moves / (own + moves + 1e-300)
-        margins = ((1 - share) * quantiles[0] + share * quantiles[1:]) * errors
-        return float((centres - margins).min()), float((centres + margins).max())
+        of_own, of_moves = (
+            critical_values(self.level, df, widths) for df in np.split(self.df, [1])
+        )
+        share = moves / (own + moves + 1e-300)
+        margins = ((1 - share) * of_own + share * of_moves) * errors
+        # Allowing for more must not rule out what parallel trends allow.
+        usual = joint.t_quantiles(self.level, self.df[0]) * np.sqrt(own)
+        low = min((centres - margins).min(), self.estimates[0] - usual)
+        high = max((centres + margins).max(), self.estimates[0] + usual)
+        return float(low), float(high)
 
     def breakdown(self) -> float:
         """The smallest magnitude at which the set holds zero."""
