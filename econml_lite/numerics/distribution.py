@@ -32,7 +32,7 @@ class Distribution:
 
     values: Array
     shares: Array  # which sum to one
-    _sorted: Array
+    ordered: Array  # the values that have a share, sorted
     _cumulative: Array
 
     @classmethod
@@ -48,11 +48,11 @@ class Distribution:
 
     def _position(self, level: float) -> int:
         at = int(np.searchsorted(self._cumulative, level - ROUNDING))
-        return min(at, len(self._sorted) - 1)
+        return min(at, len(self.ordered) - 1)
 
     def quantile(self, level: float) -> float:
         """The smallest value with at least this share at or below it."""
-        return float(self._sorted[self._position(level)])
+        return float(self.ordered[self._position(level)])
 
     def density(self, at: float, width: float) -> float:
         return float(self.shares @ kernel(self.values - at, width))
@@ -62,7 +62,7 @@ class Distribution:
         return float(self.shares[self.values == at].sum())
 
     def _window(self, level: float, margin: float) -> Array:
-        return self._sorted[self._position(level - margin) : self._position(level + margin) + 1]
+        return self.ordered[self._position(level - margin) : self._position(level + margin) + 1]
 
     def is_heaped(self, level: float, margin: float, density: float) -> bool:
         """Whether values often repeat, or leave a long gap, within a margin of this level."""
