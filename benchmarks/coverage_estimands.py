@@ -30,7 +30,7 @@ def judged(title, result, truth):
     return found | {f"{title}: not withheld": result.se.notna().mean()}
 
 
-def arms(generator, n, pull=0.8, size=1, heap=0.0):
+def arms(generator, n, pull=0.8, size=1, heap=0.0, offset=0.0):
     """Treatment shifts and spreads the outcome. Clusters of `size` rows share shocks."""
     g = np.arange(n) // size
     x, other = generator.normal(size=(2, n))
@@ -39,7 +39,7 @@ def arms(generator, n, pull=0.8, size=1, heap=0.0):
     u = 0.7 * shock + generator.normal(size=n)
     y0, y1 = x + u, 1 + 1.5 * x + 1.3 * u
     if heap:
-        y0, y1 = heap * np.round(y0 / heap), heap * np.round(y1 / heap)
+        y0, y1 = heap * np.round(y0 / heap + offset), heap * np.round(y1 / heap - offset)
     d = 1.0 * (generator.random(n) < p)
     data = pd.DataFrame({"x": x, "other": other, "g": g, "d": d, "p": p, "y0": y0, "y1": y1})
     return data.assign(y=np.where(d == 1, y1, y0), w=generator.uniform(0.5, 2, n))
@@ -166,6 +166,9 @@ STUDIES = {
         quantiles, options={"cluster": "g", "weights": "w"}, size=20
     ),
     "Quantile effects, outcome rounded to 0.25": partial(quantiles, heap=0.25),
+    "Quantile effects, rounded, with both medians at the edge of a heap": partial(
+        quantiles, heap=0.25, offset=0.45
+    ),
     "Quantile effects, heaped wages": wages,
     "Quantile effects, compliers": compliers,
     "Estimands with fixed effects": in_groups,

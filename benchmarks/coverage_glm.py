@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 from scipy.special import expit, ndtr
 
 import econml_lite as el
@@ -81,6 +82,15 @@ def many_controls(generator, n=500, p=100):
     return each_verb(generator, "y ~ d | .", data, signal / 2, verbs, selection="double")
 
 
+def correlated_controls(generator, n=400, p=200):
+    """A 0/1 treatment, and three confounders that each Lasso only just sees."""
+    x = lfilter([0.75**0.5], [1, -0.5], generator.normal(size=(n, p)))
+    signal = x[:, [0, 5, 10]] @ [0.8, 0.6, 0.6]
+    d = 1.0 * (signal + generator.normal(size=n) > 0)
+    data = pd.DataFrame(x).add_prefix("x").assign(d=d)
+    return each_verb(generator, "y ~ d | .", data, signal / 2 - 0.5, selection="double")
+
+
 TWO_WAYS = "y ~ d | fe(unit) + fe(time)"
 STUDIES = {
     "Binary and counts: 200 rows": cross_section,
@@ -97,4 +107,5 @@ STUDIES = {
     ),
     "Binary and counts: 12 uneven clusters, 6 treated": few_clusters,
     "Binary and counts: 500 rows, 100 controls, double selection": many_controls,
+    "Binary and counts: 400 rows, 200 correlated controls, double selection": correlated_controls,
 }

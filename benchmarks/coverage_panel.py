@@ -97,6 +97,13 @@ def checks_on_trends(rng, units, treated):
     return {"pretrends() passes": passes, "sensitivity(1)": low <= 1 <= high}
 
 
+def larger_and_growing(rng):
+    """All grow by 3% a period, so the treated unit's gap from the largest donor widens."""
+    data = adoption_panel(rng, 30, 20, [15])
+    size = np.r_[30, rng.uniform(5, 20, 29)][data.unit]
+    return data.assign(y=data.y + size * 1.03**data.time)
+
+
 def moving_control(rng, treated):
     data = adoption_panel(rng, 30, 14, [10] * treated, 2, 0.5)
     x = rng.normal(size=len(data)) + data.d
@@ -138,6 +145,9 @@ STUDIES = {
     ),
     "Panel: 1 of 30 units lies outside the donors' range": lambda rng: each(
         ["synthetic_control"], "y ~ d", panel_data.outside_the_donors(rng)
+    ),
+    "Panel: 1 of 30 units is larger than every donor, and all grow": lambda rng: each(
+        ["synthetic_control"], "y ~ d", larger_and_growing(rng)
     ),
     "Panel: 1 of 30 units treated, and three times as noisy": lambda rng: each(
         COUNTERFACTUALS, "y ~ d", panel_data.noisier_treated(rng, 30, 1)

@@ -47,7 +47,7 @@ MOST_KNOTS = 64
 LEAST_NEW = 0.01  # the share of a finer column that the spline must leave unexplained
 MARGIN = 4  # times as many knots as the residuals are seen to need
 SIGNIFICANCE = 0.05  # of the test that the curve is too smooth
-KINK_SIGNIFICANCE = 0.15  # lenient, since a missed kink costs coverage and a false one only width
+KINK_SIGNIFICANCE = 0.3  # lenient, since a missed kink costs coverage and a false one only width
 NARROWEST = 1 / 3  # of the mean spread; one over a smaller spread would single out a few rows
 
 
@@ -172,8 +172,8 @@ class Response:
         totals, squares = errors @ new, sums_of_squares(new, errors**2)
         is_new = (sums_of_squares(new) > 1e-12 * sums_of_squares(hinges)) & (squares > 0)
         largest = np.max(np.abs(totals[is_new]) / np.sqrt(squares[is_new]), initial=0)
-        # Neighbouring hinges are much alike, so they amount to about one test for each knot.
-        return bool(2 * ndtr(-largest) * count < KINK_SIGNIFICANCE)
+        # Neighbouring hinges are much alike, so they amount to about two tests for each knot.
+        return bool(2 * ndtr(-largest) * 2 * count < KINK_SIGNIFICANCE)
 
     def signal(self, change: Array) -> Array:
         """For the mean effect of this change in each row's spline columns."""

@@ -18,6 +18,7 @@ from ..inference.uncertainty import Caution, Uncertainty
 from ..inference.variances.base import Variance
 from ..learning.cross_fitting import Nuisance
 from ..model_frame.design import Design
+from ..numerics.distribution import reaching_error
 from ..numerics.rows import Array, group_sums, means, weighted
 from .estimand import Learn, Observed, arms_of_one_treatment, binary_treatment_and_instrument
 from .scores import arm_nuisances, late_nuisances, learn_arms
@@ -62,6 +63,9 @@ class Distribution:
 
     def quantile(self, share: float) -> float:
         return float(self.values[self._position(share)])
+
+    def quantiles(self, shares: Array) -> Array:
+        return self.values.take(np.searchsorted(self.shares, shares - 1e-12), mode="clip")
 
     def _position(self, share: float) -> int:
         return min(int(np.searchsorted(self.shares, share - 1e-12)), len(self.values) - 1)
@@ -223,9 +227,14 @@ def assess(solutions: Sequence[Solution], variance: Variance) -> Uncertainty:
             steps[j] += each.distribution.largest_step(tau, error)
 
     # A quantile moves from one observed outcome to the next. Where outcomes are heaped those steps
-    # are long, and the interval must leave room for one in each arm.
-    found = shares.of(jacobian)
-    covariance = found.covariance + np.diag((steps / WINDOW) ** 2)
+    # are long, and the interval must leave room for one in each arm, if both can happen at once.
+    found, jumps = shares.of(jacobian), (steps / WINDOW) ** 2
+    for j in np.flatnonzero(steps):
+        at = [quantiles.index(each) for each in pairs[j]]
+        functions, tau = [each.distribution.quantiles for each in pairs[j]], pairs[j][0].tau
+        enough = reaching_error(functions, tau, shares.covariance[np.ix_(at, at)], np.r_[-1, 1])
+        jumps[j] = np.clip(enough**2 - found.covariance[j, j], 0, jumps[j])
+    covariance = found.covariance + np.diag(jumps)
     cautions = [Caution((jacobian != 0) @ about, text) for about, text in shares.cautions]
     return replace(found, covariance=covariance, form=None, cautions=cautions).withholding(
         Caution(

@@ -1,7 +1,8 @@
 """A sample's quantiles, and how each row moves them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ TIED = 0.25  # the share of repeated values from which a sample counts as heaped
 # A quantile has no usable density with fewer rows beyond it, or a larger share exactly on it.
 FEWEST_BEYOND = 5
 LARGEST_HEAP = 0.1
+CRITICAL_VALUES = np.linspace(1.959, 2.575, 8)  # of intervals from 95% to 99%, and of most bands
 
 
 def silverman(values: Array) -> float:
@@ -54,6 +56,9 @@ class Distribution:
         """The smallest value with at least this share at or below it."""
         return float(self.ordered[self._position(level)])
 
+    def quantiles(self, levels: Array) -> Array:
+        return self.ordered.take(np.searchsorted(self._cumulative, levels - ROUNDING), mode="clip")
+
     def density(self, at: float, width: float) -> float:
         return float(self.shares @ kernel(self.values - at, width))
 
@@ -94,6 +99,28 @@ class Distribution:
     def rows_beyond(self, level: float) -> float:
         """How many equally weighted rows the shorter tail is worth."""
         return min(level, 1 - level) / float(self.shares @ self.shares)
+
+
+def reaching_error(
+    quantiles: Sequence[Callable[[Array], Array]], tau: float, covariance: Array, signs: Array
+) -> float:
+    """The least standard error at which a signed sum of quantiles reaches all that it might be.
+
+    `covariance` is that of the shares below the quantiles. Moving those within their confidence
+    ellipse shows which jumps between heaps can happen together, and which cannot.
+    """
+    if not np.isfinite(covariance).all():
+        return np.inf
+    steps = range(-8, 9) if len(quantiles) <= 2 else range(-3, 4)
+    directions = np.array([each for each in product(steps, repeat=len(quantiles)) if any(each)])
+    directions = directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    spectrum, axes = np.linalg.eigh(covariance)
+    moves = axes * np.sqrt(np.maximum(spectrum, 0)) @ directions.T
+    changes = sum(
+        sign * (quantile(tau + np.outer(move, CRITICAL_VALUES)) - quantile(np.array(tau)))
+        for sign, quantile, move in zip(signs, quantiles, moves, strict=True)
+    )
+    return float(np.max(np.abs(changes) / CRITICAL_VALUES))
 
 
 class Allowance(NamedTuple):

@@ -7,6 +7,9 @@ import pandas as pd
 import pytest
 
 import econml_lite as el
+from econml_lite.debiasing.dose import Response, Spline
+from econml_lite.numerics.least_squares import LeastSquares
+from econml_lite.numerics.matrix import Matrix
 
 dml = partial(el.dml, learner="linear", folds="fold")
 
@@ -107,3 +110,21 @@ def test_a_dose_in_whole_numbers_gets_each_values_own_mean(values):
     assert fit.coef.to_numpy() == pytest.approx(
         [(y - x + 1)[d == j].mean() for j in doses], abs=0.03
     )
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_kink_is_seen_far_more_often_than_in_a_straight_line(weights):
+    def share_seen(response):
+        seen = []
+        for seed in range(40):
+            data = sample(1000, seed)
+            d, w = data.d.to_numpy(), data[weights].to_numpy(float) if weights else None
+            y = response(d) + np.random.default_rng([seed, 1]).normal(size=1000)
+            basis = Spline.of(d)
+            fit = LeastSquares(Matrix.with_intercept(basis(d)), y[:, None], w)
+            curve = Response(basis, None, None, fit, None, w)
+            seen.append(curve.misses_kink(d, len(basis.knots)))
+        return np.mean(seen)
+
+    assert share_seen(lambda d: 4 * np.abs(d - 1.5)) > 0.85
+    assert share_seen(lambda d: d) < 0.5

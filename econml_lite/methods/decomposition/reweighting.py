@@ -13,7 +13,7 @@ from ...errors import DataError, plural
 from ...inference.combining import combined, widened
 from ...inference.uncertainty import Caution, Uncertainty
 from ...model_frame.design import Design
-from ...numerics.distribution import FEWEST_BEYOND, Distribution, silverman
+from ...numerics.distribution import FEWEST_BEYOND, Distribution, reaching_error, silverman
 from ...numerics.families import LOGIT
 from ...numerics.iterated import Regressors
 from ...numerics.rows import Array, side_by_side, weighted
@@ -195,17 +195,26 @@ def quantile_gaps(
         each.distribution.jump(each.level, margin, density)
         for each, margin, density in zip(quantiles, margins, densities, strict=True)
     ]
-    jumps = (np.array(steps) / 1.96) ** 2
+    jumps = mix * (np.array(steps) / 1.96) ** 2 @ mix.T
     thin = Caution(
         np.array([each.distribution.rows_beyond(each.level) < FEWEST_BEYOND for each in quantiles]),
         f"No standard error for {{}}: a group has the equivalent of fewer than {FEWEST_BEYOND} "
         "rows beyond that quantile. Try a tau nearer 0.5, or fewer controls.",
     )
-    found = widened(combined(shares, slopes), np.diag(jumps)).withholding(thin)
+    smooth = combined(combined(shares, slopes).withholding(thin), mix)
+
+    # Quantiles that move together cannot all jump in the worst direction at once.
+    needed = np.ones(len(mix))
+    for j in np.flatnonzero(np.diag(jumps)):
+        at = np.flatnonzero(mix[j])
+        functions, tau = [quantiles[i].distribution.quantiles for i in at], quantiles[at[0]].level
+        enough = reaching_error(functions, tau, shares.covariance[np.ix_(at, at)], mix[j, at])
+        needed[j] = np.clip((enough**2 - smooth.covariance[j, j]) / jumps[j, j], 0, 1)
+    jumps *= np.sqrt(np.outer(needed, needed))
     return QuantileGaps(
         mix @ [each.value for each in quantiles],
-        combined(found, mix),
+        widened(smooth, jumps),
         rows @ (mix @ slopes).T,
-        mix**2 @ jumps,
+        np.diag(jumps),
         margins[: 2 * k].reshape(2, k),
     )

@@ -295,3 +295,12 @@ def test_the_fixed_effects_complete_the_index():
     assert effects["time"].index[0] == 1
     assert effects["time"].iloc[0] == 0
     assert not hasattr(el.poisson("count ~ d", data), "fixed_effects")
+
+
+def test_a_chosen_confounder_is_not_lost_when_it_changes_the_weights():
+    """In this sample, once x0 is in the weights, each Lasso falls just short of choosing it."""
+    generator = np.random.default_rng(75)
+    data = pd.DataFrame(generator.normal(size=(500, 100))).add_prefix("x")
+    data["d"] = data.x0 / 2 + generator.normal(size=500)
+    data["y"] = generator.binomial(1, expit(data.d + data.x0 / 2))
+    assert "x0" in el.logit("y ~ d | .", data, selection="double").selected["y"]

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import econml_lite as el
-from econml_lite.methods.quantile.graph_edges import score_root
+from econml_lite.methods.quantile.graph_edges import score_root, score_variance
 from econml_lite.numerics.matrix import Matrix
 from econml_lite.numerics.quantile import QuantileProblem
 
@@ -54,10 +54,18 @@ def test_the_score_root_is_a_weighted_quantile_regression():
     np.testing.assert_allclose(roots, [fit.coef[0] for fit in slow])
 
 
+def test_a_tail_test_keeps_most_of_its_size_with_a_heavy_tailed_instrument():
+    random = np.random.default_rng(0)
+    instruments = random.standard_t(4, (500, 10_000))
+    scores = (0.1 - (random.random(instruments.shape) < 0.1)) * instruments
+    statistics = scores.sum(axis=0) / np.sqrt(score_variance(scores, instruments, 0.1, True))
+    assert 0.005 < np.mean(np.abs(statistics) > 2.576) < 0.012
+
+
 def test_false_edges_are_rare_among_heavy_tails():
     random = np.random.default_rng(0)
-    frames = (pd.DataFrame(random.standard_t(3, (200, 3)), columns=[*"abc"]) for _ in range(30))
-    assert sum(len(el.quantile_graph("~ .", each, tau=0.25).edges) > 0 for each in frames) <= 3
+    frames = (pd.DataFrame(random.standard_t(3, (200, 3)), columns=[*"abc"]) for _ in range(60))
+    assert sum(len(el.quantile_graph("~ .", each, tau=0.25).edges) > 0 for each in frames) <= 6
 
 
 @pytest.mark.parametrize("spread", [True, False])
