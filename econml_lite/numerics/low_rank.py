@@ -10,6 +10,7 @@ from copy import copy
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dgemm
 
 from ..errors import DataError
 from .descent import Trial, descend
@@ -42,16 +43,16 @@ def keep_largest(rank: int) -> Shrinkage:
     return Shrinkage(lambda values: (np.ones(len(values)), 0.0), rank)
 
 
-def low_rank_part(matrix: np.ndarray, rule: Shrinkage) -> tuple[np.ndarray, int, float]:
-    """Apply a rule to the singular values. Returns the matrix, its rank and the penalty."""
+def low_rank_part(matrix: np.ndarray, rule: Shrinkage) -> tuple[np.ndarray, np.ndarray, float]:
+    """Apply a rule to the singular values. Returns A and B of the result AB', and the penalty."""
     if matrix.shape[0] < matrix.shape[1]:
-        part, rank, penalty = low_rank_part(matrix.T, rule)
-        return part.T, rank, penalty
+        right, left, penalty = low_rank_part(matrix.T, rule)
+        return left, right, penalty
     values, vectors = _leading(matrix, rule.most)
     shares, penalty = rule.apply(values)
     rank = int(np.count_nonzero(shares))
     top = np.ascontiguousarray(vectors[:, :rank])
-    return (matrix @ top * shares[:rank]) @ top.T, rank, penalty
+    return matrix @ top, top * shares[:rank], penalty
 
 
 def _leading(tall: np.ndarray, count: int | None) -> tuple[np.ndarray, np.ndarray]:
@@ -79,12 +80,12 @@ def largest_singular_value(matrix: np.ndarray) -> float:
 
 
 def principal_components(matrix: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
-    """Loadings, and factors with mean square one whose largest entry is positive."""
-    if matrix.shape[0] < matrix.shape[1]:
-        vectors = np.linalg.svd(matrix, full_matrices=False)[2].T
-    else:
-        vectors = _leading(matrix, rank)[1]
-    factors = vectors[:, :rank] * np.sqrt(matrix.shape[1])
+    """Of a matrix of this rank: loadings, and factors of mean square one, largest entry above 0."""
+    # A few random mixes of the rows span them all, which leaves only a small matrix to decompose.
+    mixes = np.random.default_rng(0).normal(size=(rank + 2, len(matrix)))
+    span = np.linalg.qr((mixes @ matrix).T)[0]
+    turn = np.linalg.svd(matrix @ span, full_matrices=False)[2]
+    factors = span @ turn[:rank].T * np.sqrt(matrix.shape[1])
     factors *= np.sign(factors[np.abs(factors).argmax(axis=0), np.arange(rank)])
     return matrix @ factors / matrix.shape[1], factors
 
@@ -246,21 +247,23 @@ class LowRankProblem:
             filled[self.empty] = point[count:]
             filled = filled.reshape(self.y.shape)
             centred = demean(filled, self.root) if len(self.empty) else filled  # or it has no means
-            part, rank, penalty = low_rank_part(centred, rule)
-            residual = np.subtract(centred, part, out=centred)  # a new array costs more than this
+            left, right, penalty = low_rank_part(centred, rule)
+            residual = centred
+            if left.size:  # in place, since a new array costs more than the product
+                residual = dgemm(-1, right, left, 1, centred.T, trans_b=True, overwrite_c=True).T
             flat = residual.ravel()
             gradient = np.concatenate([-basis.project(flat), flat[self.empty]])
             squares = flat @ flat
             done = np.sqrt(gradient @ gradient) <= tolerance * np.sqrt(squares) + self.rounding
-            return Trial(squares / 2 + penalty, gradient, done, (residual, part, rank))
+            return Trial(squares / 2 + penalty, gradient, done, (residual, left, right))
 
         point, trial = descend(evaluate, self._point(start))
-        residual, part, rank = trial.details
+        residual, left, right = trial.details
         slopes, fitted = basis.slopes(point[:count]), self.y - residual
         if len(self.empty):
             fitted.flat[self.empty] += point[count:] + self._in_empty_cells(basis.explained(slopes))
-        fitted, part = self.effects + self._unscaled(fitted), self._unscaled(part)
-        return LowRankFit(slopes, fitted, part, rank, trial.objective, trial.done)
+        fitted, part = self.effects + self._unscaled(fitted), self._unscaled(left) @ right.T
+        return LowRankFit(slopes, fitted, part, left.shape[1], trial.objective, trial.done)
 
     def _in_empty_cells(self, panel: np.ndarray) -> np.ndarray:
         return self._scaled(panel).ravel()[self.empty]

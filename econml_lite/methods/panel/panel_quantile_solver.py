@@ -132,13 +132,13 @@ def penalised_fit(
         slopes = np.sign(slopes) * np.maximum(np.abs(slopes) - step / stiffness * slope_penalty, 0)
         moved = latent + step * score
         centred = demean(moved)
-        part, rank, _ = low_rank_part(centred, shrink_by(step * latent_penalty))
-        latent = moved - centred + part
+        left, right, _ = low_rank_part(centred, shrink_by(step * latent_penalty))
+        latent = moved - centred + left @ right.T
         residual = (y - latent - panel.explained(slopes)) * observed
         score = np.clip(score + (residual - last_residual / 2) / step, lowest, highest)
         moves = (latent - last_latent, residual - last_residual, step * (score - last_score))
         if max(map(np.linalg.norm, moves)) <= tolerance * step * np.sqrt(observed.sum()) / 4:
-            return QuantileFit(slopes, latent, rank, residual, score)
+            return QuantileFit(slopes, latent, left.shape[1], residual, score)
     raise DataError(NOT_CONVERGED)
 
 
