@@ -89,11 +89,11 @@ class _SparseControls(Orthonormal):
         return Orthonormal.of(LeastSquares(matrix, ones[:, :0], weights))
 
     @property
-    def matrix(self) -> Matrix:  # type: ignore[override]
+    def matrix(self) -> Matrix:
         return self._explicit.matrix
 
     @property
-    def root(self) -> Array:  # type: ignore[override]
+    def root(self) -> Array:
         return self._explicit.root
 
     @property

@@ -47,7 +47,8 @@ class SparseRegressors:
             layers += [thin @ (1.0 * (layer == j)) for j in range(layer.max() + 1)]
         layers = layers or [np.zeros(len(codes))]
 
-        crossing, levels, start = [], [], len(layers) * count
+        crossing: list[sparse.csr_array] = []
+        levels, start = [], len(layers) * count
         for each in effects:
             levels.append(np.arange(each.count) + (0 if each is groups else start))
             if each is not groups:

@@ -180,5 +180,5 @@ def _own_parts(mix: Array, influence: Influence, effects: Sequence[Effect], used
 def _sandwich(variance: Variance, influence: Influence, directions: Directions) -> Array:
     matrix, bread = directions.as_product()
     if isinstance(variance, InverseInformation):
-        return Robust().of_sums(matrix, np.sqrt(influence.weights), bread)
+        return Robust().of_sums(matrix, np.sqrt(np.asarray(influence.weights)), bread)
     return variance.of_sums(matrix, variance.scores(influence), bread)
