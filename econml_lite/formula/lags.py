@@ -27,7 +27,7 @@ _PER_YEAR = {"h": 2, "q": 4, "m": 12, "w": 52}
 
 
 def looks_across_rows(node: Node) -> bool:
-    return any(part.calls("lag", "diff") for part in node.walk())
+    return node.calls("lag", "diff") or any(map(looks_across_rows, node.args))
 
 
 def lag(x: Value, k: Value = 1, *, time: Value = None, by: Value = None) -> Value:

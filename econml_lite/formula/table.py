@@ -21,6 +21,9 @@ from .values import Factor, Value, take
 # Fits keep the columns that they read. From pandas 3, the table's shallow copy is enough to shield
 # them from later changes to the user's frame.
 COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+SHORT = 10_000  # rows, which take less time to copy than pandas takes to hand over a column
+MANY = 20
+_FLOAT = np.dtype(float)
 
 
 class Subset(NamedTuple):
@@ -138,10 +141,21 @@ class Table:
             )
 
     def prefetch(self, names: list[str]) -> None:
-        """A Parquet file gives up many columns faster together than singly."""
+        """A Parquet file, or a short frame, gives up many columns faster together than singly."""
         self._used.update(names)
         if isinstance(self.data, Parquet):
             self.data.load([self.labels[name] for name in names])
+        elif isinstance(self.data, pd.DataFrame) and self.n_rows <= SHORT and len(names) >= MANY:
+            self._read_floats(names)
+
+    def _read_floats(self, names: list[str]) -> None:
+        if self.subset or self.like or self.repeated:
+            return
+        wanted = set(names) - self._columns.keys()
+        columns = enumerate(zip(self.labels, self.data.dtypes.tolist(), strict=False))
+        floats = {name: at for at, (name, kind) in columns if name in wanted and kind is _FLOAT}
+        block = self.data.take(list(floats.values()), axis=1).to_numpy()
+        self._columns.update(zip(floats, np.ascontiguousarray(block.T), strict=True))
 
     def series(self, name: str) -> pd.Series:
         if name in self.repeated:

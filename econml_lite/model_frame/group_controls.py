@@ -33,6 +33,8 @@ def absorb_group_controls(
     `categories` are the controls' categorical variables. `cells` gives the groups that some of
     them, a fixed effect or a way of clustering form in the sample.
     """
+    if not categories:
+        return model, []
 
     def identity(term: Term) -> frozenset[str]:
         return frozenset(model.identity(key, is_category=True) for key in term)
