@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
+from ..numerics.grouped_gram import moments_by
 from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, Groups, side_by_side, weighted
 from ..numerics.threads import one_thread
@@ -193,7 +194,7 @@ class Process:
 
     def coef_by_fold(self, split: Split, targets: Array) -> Array:
         """Folds x columns x targets. Each fold's model lacks that fold's rows."""
-        by_cell = self.matrix.moments_by(split.cell, split.n_cells, targets, self.precision)
+        by_cell = moments_by(self.matrix, split.cell, split.n_cells, targets, self.precision)
         totals, found = [each.sum(axis=0) for each in by_cell], []
         for training in split.training:
             gram, cross = (

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..numerics.grouped_gram import moments_by
 from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, extremes, side_by_side
 from .folds import Split
@@ -31,8 +32,8 @@ def stack(
     """Each fold's shares come from the other folds, so no row weighs its own predictions."""
     held = np.clip(columns, *extremes(target))  # one wild extrapolation must not decide the shares
     values = side_by_side(held, target) if stretch else held - target[:, None]
-    grams, _ = Matrix.of(values).moments_by(
-        split.cell_among(among), split.n_cells, values[:, :0], weights
+    grams, _ = moments_by(
+        Matrix.of(values), split.cell_among(among), split.n_cells, values[:, :0], weights
     )
     shares = np.array([stacking_weights(grams[c].sum(axis=0), stretch) for c in split.training])
     return Stacked(Matrix.of(held).matvec_by(split.row_fold, shares.T), shares.mean(axis=0), held)

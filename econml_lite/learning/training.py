@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..numerics.grouped_gram import moments_by
 from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, Groups, group_sums, means, sums_of_squares, take_rows, weighted
 from ..numerics.standardised import Standardised, has_sparse_gram, is_wide
@@ -56,7 +57,8 @@ class Training:
     def _by_cell(self) -> tuple[Array, Array, Array]:
         targets = self.targets - self.centre
         squares = group_sums(weighted(targets**2, self.weights), self.cell, self.n_cells + 1)
-        return *self.matrix.moments_by(self.cell, self.n_cells, targets, self.weights), squares[:-1]
+        grams, crosses = moments_by(self.matrix, self.cell, self.n_cells, targets, self.weights)
+        return grams, crosses, squares[:-1]
 
     def moments(self, cells: Array) -> tuple[Array, Array, Array]:
         chosen = np.flatnonzero(cells).tolist()

@@ -1,15 +1,18 @@
 """The Gram matrix of each of many groups of rows, in one pass."""
 
+import operator
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import pairwise
 from math import ceil
 
 import numpy as np
 
-from .matrix import Matrix
+from .matrix import WIDE, Matrix, check_memory
 from .partitioned import summed
-from .rows import NARROW, Array, Groups, group_sums, side_by_side, weighted
-from .threads import in_threads
+from .rows import CACHED_CELLS, NARROW, Array, Groups, side_by_side, take_rows, weighted
+from .sparse_matrix import SparseMatrix
+from .threads import LONG, in_threads
 
 SHARES = 2  # of the blocks, each for a thread; a fixed number keeps the sums the same everywhere
 BLOCK_CELLS = 2**21
@@ -36,6 +39,31 @@ def grouped_gram(
     return grams
 
 
+def moments_by(
+    matrix: Matrix, codes: Array, count: int, targets: Array, weights: Array | None = None
+) -> tuple[Array, Array]:
+    """X'WX and X'WY in each of a few groups of rows, such as folds. Later codes are left out."""
+    check_memory(count * matrix.n_columns, matrix.n_columns, "Cross-fitting")
+    return _moments_by(getattr(matrix, "parts", matrix), codes, count, targets, weights)
+
+
+@summed
+def _moments_by(
+    matrix: Matrix, codes: Array, count: int, targets: Array, weights: Array | None
+) -> tuple[Array, Array]:
+    k = matrix.n_columns
+    if matrix.index is None and not isinstance(matrix, SparseMatrix):
+        grams = _row_by_row([matrix, Matrix(targets)], weights, np.minimum(codes, count), count)
+        return grams[:, :k, :k], grams[:, :k, k:]
+    # Taking a group's rows then copies little, and keeps them distinct or sparse.
+    grams, crosses = np.empty((count, k, k)), np.empty((count, k, targets.shape[1]))
+    for group in range(count):
+        rows = np.flatnonzero(codes == group)
+        mass = None if weights is None else weights[rows]
+        grams[group], crosses[group] = matrix.take(rows).moments(take_rows(targets, rows), mass)
+    return grams, crosses
+
+
 @summed
 def _in_memory(
     weights: Array | None, codes: Array, count: int, rest_is_known: bool, *parts: Matrix
@@ -48,7 +76,7 @@ def _in_memory(
     if not (cells.sizes.all() and cells.hold_constant(codes)):
         cells = Groups.of(codes * first.n_stored + first.index)
     examples, mass = cells.examples(), cells.mass(weights)
-    totals = np.hstack([_sums(part, weights, cells) for part in rest])
+    totals = np.hstack([part.group_sums(weights, cells.codes, cells.count) for part in rest])
     means = Matrix(totals / mass[:, None])
     grams = _row_by_row([first.take(examples), means], mass, codes[examples], count)
     if not rest_is_known:
@@ -56,15 +84,9 @@ def _in_memory(
     return grams
 
 
-def _sums(part: Matrix, weights: Array | None, cells: Groups) -> Array:
-    if weights is None and part.index is None and isinstance(part.rows, np.ndarray):
-        return group_sums(part.rows, cells.codes, cells.count)  # whole columns, in threads
-    return part.group_sums(weights, cells.codes, cells.count)
-
-
 def _row_by_row(parts: Sequence[Matrix], weights: Array | None, codes: Array, count: int) -> Array:
     width = sum(part.n_columns for part in parts)
-    if width <= NARROW:
+    if width <= NARROW or not len(codes):
         grams = np.zeros((count, width, width))
         columns = side_by_side(*(part.to_array() for part in parts)).T
         for i, j in zip(*np.triu_indices(width), strict=True):
@@ -74,23 +96,25 @@ def _row_by_row(parts: Sequence[Matrix], weights: Array | None, codes: Array, co
 
     in_runs = np.count_nonzero(codes[1:] != codes[:-1]) <= 2 * count  # as in a sorted panel
     most = max(BLOCK_CELLS // width, 1 if in_runs else ROWS_PER_GROUP * count)
-    size = ceil(len(codes) / (SHARES * ceil(len(codes) / most / SHARES)))
+    work = 0 if width >= WIDE else len(codes) * max(width // 8, 1)
+    n_shares = SHARES if work >= LONG else 1
+    size = ceil(len(codes) / (n_shares * ceil(len(codes) / most / n_shares)))
 
     def add_blocks(starts: Array) -> Array:
-        totals, room = np.zeros((count + 1, width, width)), np.empty((width, size))
+        totals, room = np.zeros((count + 1, width, width)), np.empty(width * size)
         for start in starts.tolist():
             rows = slice(start, start + size)
             order, groups, sizes = _runs(codes[rows]) if in_runs else _by_size(codes[rows], count)
             if not len(groups):
                 continue
-            block = room[:, : sizes.sum()]
+            block = room[: width * sizes.sum()].reshape(width, -1)
             _fill(block, parts, weights, rows, order)
             for group, product in zip(groups.tolist(), _products(block, sizes), strict=True):
                 totals[group] += product
         return totals[:count]
 
-    shares = np.array_split(np.arange(0, len(codes), size), SHARES)
-    return sum(in_threads(add_blocks, shares, len(codes)), start=np.zeros(1))
+    shares = np.array_split(np.arange(0, len(codes), size), n_shares)
+    return reduce(operator.iadd, in_threads(add_blocks, shares, work))
 
 
 def _runs(codes: Array) -> tuple[None, Array, Array]:
@@ -109,38 +133,42 @@ def _by_size(codes: Array, count: int) -> tuple[Array, Array, Array]:
     return order[: sizes.sum()], groups, sizes[groups]
 
 
-def _products(block: Array, sizes: Array) -> Array:
+def _products(block: Array, sizes: Array) -> Iterator[Array]:
     """The Gram matrix of each run of the block's columns, with neighbours of one size at once.
 
     Few calls matter most in threads, which would otherwise queue for the interpreter.
     """
-    products, start = np.empty((len(sizes), len(block), len(block))), 0
+    start = 0
     edges = np.flatnonzero(np.diff(sizes, prepend=0, append=0))
     for first, last in pairwise(edges.tolist()):
         end = start + (last - first) * int(sizes[first])
         runs = block[:, start:end].reshape(len(block), last - first, -1).swapaxes(0, 1)
-        np.matmul(runs, runs.mT, out=products[first:last])
+        yield from runs @ runs.mT
         start = end
-    return products
 
 
 def _fill(
     block: Array, parts: Sequence[Matrix], weights: Array | None, rows: slice, order: Array | None
 ) -> None:
     """Write each column of these rows, in this order and times the root of their weights."""
-    root = None if weights is None else np.sqrt(weights[rows])
-    columns = (column for part in parts for column in _columns(part, rows))
-    for out, column in zip(block, columns, strict=True):
+    root, start = None if weights is None else np.sqrt(weights[rows]), 0
+    at_once = max(CACHED_CELLS // block.shape[1], 1)
+    for columns in (each for part in parts for each in _columns(part, rows, at_once)):
+        out, start = block[start : start + len(columns)], start + len(columns)
+        scaled = columns if root is None else columns * root
         if order is None:
-            out[:] = weighted(column, root)
+            out[:] = scaled
         else:
-            weighted(column, root).take(order, out=out, mode="wrap")  # "raise" would copy `out`
+            scaled.take(order, axis=1, out=out, mode="wrap")  # "raise" would copy `out`
 
 
-def _columns(part: Matrix, rows: slice) -> Iterator[Array]:
-    """One at a time and freshly written, since jumping about is only cheap inside the cache."""
+def _columns(part: Matrix, rows: slice, at_once: int) -> Iterator[Array]:
+    """A few at a time and freshly written, since jumping about is only cheap inside the cache."""
+    runs = [slice(start, start + at_once) for start in range(0, part.n_columns, at_once)]
     if part.index is not None:
-        return (column.take(part.index[rows]) for column in part.rows[:].T)
+        stored = part.rows[:].T
+        return (stored[run].take(part.index[rows], axis=1) for run in runs)
     if hasattr(part.rows, "select"):
-        return (part.rows.select([j])[rows][:, 0] for j in range(part.n_columns))
-    return (column.copy() for column in part.rows[rows].T)
+        return (part.rows.select(range(part.n_columns)[run])[rows].T for run in runs)
+    block = part.rows[rows].T
+    return (block[run].copy() for run in runs)

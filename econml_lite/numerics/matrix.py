@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import pairwise, starmap
+from itertools import starmap
 from math import ceil
 from typing import Any, Protocol
 
@@ -114,38 +114,6 @@ class Matrix:
         gram, cross = self._total(lambda at, block: _moments(block, targets[at], _at(mass, at)))
         return gram, cross
 
-    def moments_by(
-        self, codes: Array, count: int, targets: Array, weights: Array | None = None
-    ) -> tuple[Array, Array]:
-        """`moments` for each of `count` groups of rows, in one pass. Later codes are left out."""
-        check_memory(count * self.n_columns, self.n_columns, "Cross-fitting")
-        if self.index is not None:
-            members = (np.flatnonzero(codes == group) for group in range(count))
-            each = [self.take(m).moments(take_rows(targets, m), _at(weights, m)) for m in members]
-            return np.array([gram for gram, _ in each]), np.array([cross for _, cross in each])
-
-        def by_group(blocks: Iterator[tuple[slice, Array]]) -> tuple[Array, ...]:
-            grams = np.zeros((count, self.n_columns, self.n_columns))
-            crosses = np.zeros((count, self.n_columns, targets.shape[1]))
-            for rows, block in blocks:  # sorting a block reads it once, however many the groups
-                own = np.minimum(codes[rows], count).astype(np.min_scalar_type(count))
-                ends = np.cumsum([0, *np.bincount(own, minlength=count)[:count]])
-                order = np.argsort(own, kind="stable")[: ends[-1]]
-                if isinstance(self.rows, np.ndarray) and self.rows.flags.f_contiguous:
-                    block = take_rows(self.rows, rows.start + order)  # a slice would be copied
-                else:
-                    block = take_rows(block, order) if block.flags.f_contiguous else block[order]
-                mass = _at(_at(weights, rows), order)
-                values = weighted(take_rows(targets[rows], order), mass)
-                for group, at in enumerate(starmap(slice, pairwise(ends))):
-                    gram, cross = _moments(block[at], values[at], _at(mass, at))
-                    grams[group] += gram
-                    crosses[group] += cross
-            return grams, crosses
-
-        grams, crosses = reduce(_add_to, self._in_shares(by_group))
-        return grams, crosses
-
     def triangle(self, weights: Array | None = None) -> Array:
         """The R of a QR decomposition, which avoids squaring the condition number."""
         mass = self._mass(weights)
@@ -237,6 +205,8 @@ class Matrix:
             values = np.ones(self.n_rows) if values is None else values
             members = coo_array((values, (codes, self.index)), shape=(count, self.n_stored))
             return (members @ self.rows[:]).reshape(count, self.n_columns)
+        if values is None and isinstance(self.rows, np.ndarray):
+            return group_sums(self.rows, codes, count)  # whole columns, in threads
         totals = np.zeros((count, self.n_columns))
         for rows, block in self._blocks(least=4 * count):
             own = None if values is None else values[rows]
@@ -410,7 +380,6 @@ class PartitionedMatrix(Matrix):
     gram = _sum_of(Matrix.gram)
     crossprod = _sum_of(Matrix.crossprod)
     moments = _sum_of(Matrix.moments)
-    moments_by = _sum_of(Matrix.moments_by)
     column_squares = _sum_of(Matrix.column_squares)
     group_sums = _sum_of(Matrix.group_sums)
     triangle = _sum_of(Matrix.triangle, _stacked_triangle)

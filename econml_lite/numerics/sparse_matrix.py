@@ -38,18 +38,6 @@ class SparseMatrix(Matrix):
         gram[at[products.row], at[products.col]] = products.data
         return gram, self.crossprod(weighted(targets, weights))
 
-    def moments_by(
-        self, codes: Array, count: int, targets: Array, weights: Array | None = None
-    ) -> tuple[Array, Array]:
-        check_memory(count * self.n_columns, self.n_columns, "Cross-fitting")
-        grams = np.empty((count, self.n_columns, self.n_columns))
-        crosses = np.empty((count, self.n_columns, targets.shape[1]))
-        for group in range(count):
-            rows = np.flatnonzero(codes == group)
-            mass = None if weights is None else weights[rows]
-            grams[group], crosses[group] = self.take(rows).moments(targets[rows], mass)
-        return grams, crosses
-
     def matvec(self, coef: Array) -> Array:
         fitted = self.thin @ coef[self.is_sparse]
         fitted += self.dense @ coef[~self.is_sparse]

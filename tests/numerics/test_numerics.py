@@ -13,6 +13,7 @@ from econml_lite.numerics import lasso, matrix, standardised, threads
 from econml_lite.numerics.absorb import absorb, singletons
 from econml_lite.numerics.bins import binned, cut_points, round_cut_points
 from econml_lite.numerics.grams import WholeGram
+from econml_lite.numerics.grouped_gram import moments_by
 from econml_lite.numerics.least_squares import LeastSquares
 from econml_lite.numerics.logistic import logistic
 from econml_lite.numerics.matrix import Matrix
@@ -48,8 +49,8 @@ def test_every_storage_form_gives_the_same_sums(form, generator, monkeypatch):
         (m.crossprod(v), x.T @ v),
         (m.matvec(b), x @ b),
         (m.matvec_by(codes, b), (x * b.T[codes]).sum(axis=1)),
-        (m.moments_by(codes, 7, v[:, None], w)[0][3], (x.T * w * inside) @ x),
-        (m.moments_by(codes, 7, v[:, None], w)[1][3, :, 0], x.T @ (v * w * inside)),
+        (moments_by(m, codes, 7, v[:, None], w)[0][3], (x.T * w * inside) @ x),
+        (moments_by(m, codes, 7, v[:, None], w)[1][3, :, 0], x.T @ (v * w * inside)),
         (m.group_sums(v, codes, 7)[3], x.T @ (v * inside)),
         (m.group_sums(v, codes % 2, 2)[1], x.T @ (v * (codes % 2))),
         (m.column_squares(w, b[:, 0]), w @ (x - b[:, 0]) ** 2),
