@@ -102,6 +102,7 @@ class Tally:
         self.mean, self.squares = np.zeros((2, len(variances)))
         self.waiting: list[tuple[Array, Cells | None]] = []
         self.grams: Array | float = 0.0
+        self.unsummed: list[Array] = []
 
     def add(self, batch: Products) -> None:
         self.signs = batch.signs
@@ -114,11 +115,20 @@ class Tally:
         if batch.cells or self.count <= max(len(self.signs), PAIRWISE_CLUSTERS):
             self.waiting.append((reach, batch.cells))
         else:  # the sum over all pairs is then quicker from the columns' side, and needs no storage
-            self.grams += reach.mT @ reach
+            self.unsummed.append(reach)
             self.squares -= np.vecdot(shared, shared)
+            if sum(each.shape[1] for each in self.unsummed) >= len(self.signs):
+                self._add_to_grams()
+
+    def _add_to_grams(self) -> None:
+        """Many clusters at once, since the cost of a few is that of writing the Gram matrices."""
+        if self.unsummed:
+            reach, self.unsummed = np.concatenate(self.unsummed, axis=1), []
+            self.grams += reach.mT @ reach
 
     def moments(self) -> Array:
         if not self.waiting:
+            self._add_to_grams()
             between = self.grams**2 @ self.signs @ self.signs
         else:
             reach = np.concatenate([each for each, _ in self.waiting], axis=1)
