@@ -110,11 +110,11 @@ class CrossValidated(LinearLearner):
         self, data: Training, targets: Array, folds: Sequence[Array], probability: Array
     ) -> list[list[LinearRule]]:
         rules: list[list[LinearRule]] = [[] for _ in targets]
-        for batch, start in product(in_batches(data, folds), range(0, len(targets), MOST_TARGETS)):
-            some = slice(start, start + MOST_TARGETS)
-            paths, depths, tunings = self._tuned(data, targets[some], batch)
+        for batch, first in product(in_batches(data, folds), range(0, len(targets), MOST_TARGETS)):
+            some = slice(first, first + MOST_TARGETS)
+            paths, depths, tunings, start = self._tuned(data, targets[some], batch)
             every = np.arange(len(depths))
-            coefs = paths.on_matrix(every, paths.solve(every, depths))
+            coefs = paths.on_matrix(every, paths.solve(every, depths, start))
             for path, (cells, at) in enumerate(product(batch, range(len(targets))[some])):
                 coef = coefs[path]
                 if probability[at]:
@@ -133,12 +133,12 @@ class CrossValidated(LinearLearner):
 
     def _tuned(
         self, data: Training, targets: Array, folds: Sequence[Array]
-    ) -> tuple[Paths, Array, Sequence[Tuning | None]]:
-        """The folds' own paths, the depth chosen on each, and what it was chosen from."""
+    ) -> tuple[Paths, Array, Sequence[Tuning | None], Array | None]:
+        """The folds' own paths, each one's depth, what it was chosen from, and a start near it."""
         every = np.arange(len(folds) * len(targets))
         if self.penalty is not None:
             paths = self._paths(data, targets, folds)
-            return paths, paths.depth(every, self.penalty), [None] * len(every)
+            return paths, paths.depth(every, self.penalty), [None] * len(every), None
         search = Search(data, targets, folds, partial(self._paths, data, targets))
         errors, paths = search.run().reshape(len(every), -1), self._paths(data, targets, folds)
         path, depth = np.indices(errors.shape)
@@ -150,7 +150,7 @@ class CrossValidated(LinearLearner):
             )
             for j, tried in enumerate(np.isfinite(errors))
         ]
-        return paths, best / STEPS, tunings
+        return paths, best / STEPS, tunings, search.near_best()
 
 
 def _logit(

@@ -60,6 +60,14 @@ class Search:
             self._measure(best_depth(self.errors)[..., None] + [-step, step])
         return self.errors
 
+    def near_best(self) -> Array:
+        """For each fold and target, a trial's standardised coefficients at the best depth."""
+        best, targets = best_depth(self.errors), np.arange(len(self.targets))
+        near = np.zeros((*best.shape, self.coef.shape[2]))
+        for fold, sample in dict(zip(self.fold, self.sample, strict=True)).items():
+            near[fold] = self.coef[sample * len(targets) + targets, best[fold]]
+        return near.reshape(best.size, -1)
+
     def _measure(self, depths: Array) -> None:
         """Fill in the errors at some depths for each fold and target, skipping any off the grid."""
         on_grid = (depths >= 0) & (depths <= self.deepest[..., None])

@@ -167,11 +167,11 @@ class SparseGram(Gram):
         # Eliminating the columns with the fewest entries first keeps the factor sparse.
         order = np.argsort(np.diff(self.uncentred.indptr)[at], kind="stable")
         kept = np.r_[at[order], self.width : self._bordered.shape[0]]
-        diagonal, padded = np.zeros((2, len(kept)))
+        diagonal, padded = np.zeros(len(kept)), np.zeros((len(kept), *right.shape[1:]))
         diagonal[: len(at)], padded[: len(at)] = ridge[order], right[order]
         block = self._bordered[kept][:, kept] + sparse.diags_array(diagonal, format="csr")
         factor = splu(block.T, "NATURAL", diag_pivot_thresh=0, relax=1, panel_size=1)
         self.fills = factor.nnz > MOST_FILL * len(kept) ** 2
-        solution = np.empty(len(at))
+        solution = np.empty(right.shape)
         solution[order] = factor.solve(padded)[: len(at)]
         return solution

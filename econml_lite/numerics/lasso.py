@@ -9,13 +9,16 @@ from ..errors import DataError
 from . import lapack
 from .grams import Gram, WholeGram
 from .least_squares import independent_by_cholesky
-from .rows import Array
-from .standardised import Standardised
+from .matrix import Matrix
+from .rows import Array, crossprod
+from .standardised import Standardised, has_sparse_gram
 
 JITTER = 1e-11  # lets the solver step along an exact collinearity, until one column leaves
 SLACK = 1e-9  # rounding error allowed in the optimality conditions
+CLEARLY_LEFT = 1e-4  # a share of a target's variance that the jitter cannot account for
 STACKED_WIDTH = 128  # columns, up to which the Gram matrices are also kept as one array
 STACKED_BLOCK = 24  # active columns, up to which a call to LAPACK costs more than its work
+FEWEST_STACKED = 10  # such systems, for which one call repays the stacking
 
 
 class Lassos:
@@ -48,11 +51,12 @@ class Lassos:
         coef = goal = trial = start * allowed
         lowest, at_minimum = np.full(len(cross), np.inf), ~coef.any(axis=1)
         signs = np.sign(coef)
-        for _ in range(200 + 50 * cross.shape[1]):
+        for step in range(200 + 50 * cross.shape[1]):
             gradient = cross - self._times(sample, trial)
             loss = np.vecdot(trial, penalty * signs + (ridge * trial - cross - gradient) / 2)
             (worse,) = (~at_minimum & (loss >= lowest)).nonzero()
-            lowest, entering = np.minimum(loss, lowest), _entering(trial, np.abs(gradient) - bar)
+            lowest = np.minimum(loss, lowest)
+            entering = _entering(trial, np.abs(gradient) - bar, at_minimum | (step == 0))
             next_signs = np.sign(np.where(entering, gradient, trial))
             if len(worse):
                 trial[worse], next_signs[worse] = _until_zero(
@@ -92,7 +96,7 @@ class Lassos:
         alone = sizes > 0
         if self.stacked is not None:
             (small,) = (alone & (sizes <= STACKED_BLOCK)).nonzero()
-            if len(small) > 3:
+            if len(small) >= FEWEST_STACKED:
                 alone[small] = False
                 goal[small] = _solve_stacked(
                     self.stacked, sample[small], active[small], ridge[small], right[small]
@@ -117,15 +121,20 @@ def _solve_stacked(grams: Array, sample: Array, active: Array, ridge: Array, rig
     return goal
 
 
-def _entering(coef: Array, excess: Array) -> Array:
-    """The columns whose gradient exceeds their penalty: if there are many, those with the most."""
-    entering = (excess > 0) & (coef == 0)
-    most = 12 + (coef != 0).sum(axis=1)
-    for row in (entering.sum(axis=1) > most).nonzero()[0]:
+def _entering(coef: Array, excess: Array, is_settled: Array) -> Array:
+    """The columns whose gradient exceeds their penalty: if there are many, those with the most.
+
+    Until the active columns are settled, many would only be making up for those, and so all wait.
+    """
+    is_active = coef != 0
+    entering = (excess > 0) & ~is_active
+    n_active, n_entering = is_active.sum(axis=1), entering.sum(axis=1)
+    entering &= (is_settled | (2 * n_entering <= n_active))[:, None]
+    most = 12 + n_active
+    for row in (is_settled & (n_entering > most)).nonzero()[0]:
         (wanting,) = entering[row].nonzero()
-        entering[row, wanting[np.argsort(-excess[row, wanting], kind="stable")[most[row] :]]] = (
-            False
-        )
+        strongest_first = wanting[np.argsort(-excess[row, wanting], kind="stable")]
+        entering[row, strongest_first[most[row] :]] = False
     return entering
 
 
@@ -148,6 +157,24 @@ def solve_lasso(
     start = np.zeros(len(cross)) if start is None else start
     problem = cross[None], penalty[None], start[None], np.asarray(ridge)
     return Lassos([gram]).solve(np.zeros(1, dtype=np.intp), *problem)[0]
+
+
+def clear_residuals(matrix: Matrix, targets: Array, weights: Array | None) -> Array | None:
+    """Nearly those of least squares on a sparse matrix, if it is far from explaining any target.
+
+    That also goes for each combination of them. It takes no dense factor, whose cost is cubic.
+    """
+    if not has_sparse_gram(matrix):
+        return None
+    moments = Standardised.of(matrix, targets, weights)
+    every = np.arange(matrix.n_columns)
+    rows = moments.gram.solve(every, np.full(len(every), JITTER), moments.cross).T
+    coef = np.transpose([moments.matrix_coef(row, target) for target, row in enumerate(rows)])
+    left, spread = matrix.residuals(targets, coef), np.sqrt(moments.target_squares)
+    if not spread.all():
+        return None
+    shares = crossprod(left, left, weights) / np.outer(spread, spread)
+    return left if np.linalg.eigvalsh(shares)[0] > CLEARLY_LEFT else None
 
 
 def refit(moments: Standardised, cross: Array, selected: Array) -> Array:

@@ -6,7 +6,8 @@ from scipy import sparse
 
 from econml_lite.numerics import standardised
 from econml_lite.numerics.grams import GramOnDemand, SparseGram, WholeGram
-from econml_lite.numerics.lasso import Lassos
+from econml_lite.numerics.lasso import Lassos, clear_residuals
+from econml_lite.numerics.least_squares import LeastSquares
 from econml_lite.numerics.sparse_matrix import SparseMatrix, dummies
 from econml_lite.numerics.standardised import Standardised
 
@@ -65,3 +66,17 @@ def test_a_sparse_gram_matrix_acts_as_the_whole_one(second, monkeypatch):
         lambda gram: gram.ridge(whole.cross.T, np.array([0.01, 3])),
     ):
         np.testing.assert_allclose(act(found.gram), act(whole.gram), atol=1e-8)
+
+
+def test_residuals_are_clear_only_if_no_combination_of_the_targets_is_explained():
+    generator, n = np.random.default_rng(0), 2000
+    codes = generator.integers(0, 400, n)
+    is_sparse = np.r_[False, np.ones(400, dtype=bool)]
+    x, (a, b) = generator.normal(size=(n, 1)), generator.normal(size=(2, n))
+    matrix = SparseMatrix(x, dummies(codes, 400), is_sparse).after_intercept()
+    weights, explained = generator.uniform(1, 2, n), np.sin(codes) + x[:, 0]
+
+    expected = LeastSquares(matrix, np.c_[a, b], weights).residuals
+    np.testing.assert_allclose(clear_residuals(matrix, np.c_[a, b], weights), expected, atol=1e-8)
+    for other in (explained, a + explained, np.ones(n)):
+        assert clear_residuals(matrix, np.c_[a, other], weights) is None
