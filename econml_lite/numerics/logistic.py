@@ -14,6 +14,8 @@ from .rows import Array, means
 from .standardised import Standardised
 
 LEAST_CURVATURE = 1e-9  # for an even target; a rare one has a smaller loss, and needs less
+LAST_MOVE = 1e-3  # of any row's index; Newton's next would be less than its square
+WORTH_TAKING = 0.6  # the share of rows in use, below which a copy of them saves time
 
 
 def logistic(
@@ -31,6 +33,9 @@ def logistic(
     The matrix has an intercept. It and the columns at the positions `free` are not penalised.
     The search starts from coefficients that are `near` the answer, if those fit better than a mean.
     """
+    if isinstance(weights, np.ndarray) and 0 < np.mean(weights > 0) < WORTH_TAKING:
+        rows = np.flatnonzero(weights)
+        matrix, target, weights = matrix.take(rows), target[rows], weights[rows]
     size = np.zeros(matrix.n_columns) if scale is None else np.where(np.isfinite(scale), scale, 0)
     penalised = ~np.isin(np.arange(matrix.n_columns), free)
     likelihood = Likelihood(LOGIT, target, Regressors(matrix), weights)
@@ -61,7 +66,7 @@ def logistic(
             start, Point(near), key=lambda p: likelihood.loss(likelihood.index(p)) + penalty(p)
         )
     for step in newton_steps(likelihood, start, solve, penalty, tolerance):
-        if step.gain <= tolerance:
+        if step.gain <= tolerance or max(step.outward, step.other) < LAST_MOVE:
             return step.point.coef
     raise DataError("The logistic regression did not converge. Try learner='lasso'.")
 
