@@ -13,7 +13,16 @@ from ..numerics.rows import Array, crossprod, group_sums, side_by_side, sums, we
 from .economies import Settled, adds_to, fit_on_fewer_rows
 from .features import Features
 from .folds import Split
-from .learners import PRESETS, Estimator, Learner, by_role, distinct_names, is_automatic, members
+from .learners import (
+    PRESETS,
+    Estimator,
+    Learner,
+    by_role,
+    distinct_names,
+    is_automatic,
+    is_mostly_python,
+    members,
+)
 from .linear_learners import LinearLearner, QuickLinear
 from .presets import Examples, Preset, PresetRule
 from .process import Process, Question, TunedKernels, affordable_rank
@@ -165,7 +174,9 @@ class CrossFitter:
 
         def run(wanted: Sequence[tuple[_Member, int]]) -> None:
             jobs = [member.jobs.pop(fold) for member, fold in wanted]
-            results = self.workers.run(jobs, step * len(jobs))
+            shape = len(self.split.cell), len(self.features.names)
+            in_turn = all(is_mostly_python(member.learner, *shape) for member, _ in wanted)
+            results = self.workers.run(jobs, step * len(jobs), in_turn)
             for (member, fold), (predictions, tuning) in zip(wanted, results, strict=True):
                 member.by_fold[fold] = predictions
                 member.tunings.append(tuning)

@@ -34,6 +34,7 @@ PRESETS: dict[str, Learner] = {
 }
 STACK = ("linear", "lasso", "spline_lasso", "boosting")
 FEWEST_TO_BOOST = 300  # rows, in the automatic stack
+WORTH_THREADS = 60_000  # rows times columns
 
 
 def members(learner: Any, n_rows: int, n_columns: int) -> list[Learner]:
@@ -94,6 +95,14 @@ def works_from_sums(learner: Any) -> bool:
     """Whether every role has a learner that needs only sums over the rows."""
     chosen = _of_any_role(learner)
     return all(isinstance(each, LinearLearner) and not each.smooth for each in chosen)
+
+
+def is_mostly_python(learner: Learner, n_rows: int, n_columns: int) -> bool:
+    """Whether fits in threads would only wait for the interpreter, and be slower than in turn."""
+    has_short_steps = isinstance(learner, LinearLearner) or (
+        isinstance(learner, Preset) and learner.name.startswith("boosting")
+    )
+    return has_short_steps and n_rows * n_columns < WORTH_THREADS
 
 
 def has_plugin_lasso(learner: Any) -> bool:

@@ -32,12 +32,14 @@ class Workers:
         self.prefer = "processes" if processes else "threads"
         self.task, self._shown = Task(title, batches), ExitStack()
 
-    def run(self, jobs: Sequence[Callable[[], Any]], batches: float = 1) -> list[Any]:
+    def run(
+        self, jobs: Sequence[Callable[[], Any]], batches: float = 1, in_turn: bool = False
+    ) -> list[Any]:
         """The results, in order. The jobs count as this many `batches`."""
         if not jobs:
             self.task.advance(batches)
             return []
-        n_jobs = 1 if len(jobs) == 1 else self.n_jobs
+        n_jobs = 1 if in_turn or len(jobs) == 1 else self.n_jobs
         parallel = Parallel(n_jobs, prefer=self.prefer, return_as="generator")
         results = []
         # Threads share BLAS's setting, so it is held here while they come and go.

@@ -179,8 +179,9 @@ def _learn(
     n = len(modifiers.rows)
     folds = sequential_folds(fit._repeats[0].split, modifiers.rows, modifiers.clusters)
     jobs = [partial(trainer.fit, rows) for rows in (*(each for each, _ in folds), np.arange(n))]
+    in_turn = all(learners.is_mostly_python(each, n, len(trainer.part)) for each in trainer.members)
     with Workers(fit._plan.n_jobs, 1, "Learning the effect") as workers:
-        *earlier_rules, rule = workers.run(jobs)
+        *earlier_rules, rule = workers.run(jobs, in_turn=in_turn)
     predicted, centred, ahead = np.zeros(n), np.zeros(n), np.full(n, np.nan)
     generator = np.random.default_rng(fit._plan.seed)
     for earlier_rule, (_, rows) in zip(earlier_rules, folds, strict=True):
