@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ...debiasing.cross_fitted import CrossFitted
+from ...debiasing.standard_errors import widening
 from ...errors import DataError, FormulaError, check_level, dropped_note, listing
 from ...formula.values import Factor, Logical
 from ...inference import joint
@@ -153,7 +154,12 @@ def linear_cate(
         effects = [groups.take(modifiers.rows) for groups in fitted.effects.values()]
     solutions = [project(score, basis.matrix, weights, effects) for score in scores]
     _check_clusters(solutions[0], variance)
-    found = [uncertainty_of(variance, each) for each in solutions]
+    # With few clusters, the fit's errors allow for what the learners pass on, and so must these.
+    factors = [widening(repeat, fit._variance)[at] for repeat in fit._repeats]
+    found = [
+        uncertainty_of(variance, replace(each, residual=each.residual * factor))
+        for each, factor in zip(solutions, factors, strict=True)
+    ]
     theta, pooled = median_rule([each.coef for each in solutions], found)
     back = basis.transform[basis.kept]
     reported = pooled.of(back)
