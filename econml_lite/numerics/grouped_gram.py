@@ -16,6 +16,7 @@ from .threads import LONG, in_threads
 
 SHARES = 2  # of the blocks, each for a thread; a fixed number keeps the sums the same everywhere
 BLOCK_CELLS = 2**21
+SORTED_ROWS = 40_000  # at a time; longer blocks leave the cache, and need fresh memory
 ROWS_PER_GROUP = 250  # in a block, so that the loop over groups costs little beside the products
 
 
@@ -95,7 +96,9 @@ def _row_by_row(parts: Sequence[Matrix], weights: Array | None, codes: Array, co
         return grams
 
     in_runs = np.count_nonzero(codes[1:] != codes[:-1]) <= 2 * count  # as in a sorted panel
-    most = max(BLOCK_CELLS // width, 1 if in_runs else ROWS_PER_GROUP * count)
+    most = max(BLOCK_CELLS // width, 1)
+    if not in_runs:
+        most = max(min(most, SORTED_ROWS), ROWS_PER_GROUP * count)
     work = 0 if width >= WIDE else len(codes) * max(width // 8, 1)
     n_shares = SHARES if work >= LONG else 1
     size = ceil(len(codes) / (n_shares * ceil(len(codes) / most / n_shares)))
