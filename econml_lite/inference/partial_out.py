@@ -13,6 +13,7 @@ from ..model_frame.design import Design
 from ..model_frame.part import Part
 from ..model_frame.sharing import is_sharing, once, once_each
 from ..numerics import absorb
+from ..numerics.lasso import clear_residuals
 from ..numerics.least_squares import LeastSquares, negligible
 from ..numerics.matrix import Matrix
 from ..numerics.partitioned import Partitioned
@@ -251,6 +252,9 @@ def check_identified(
         moments = Standardised.of(controls, targets.values, targets.weights)
         targets.check((moments.cross**2).max(axis=0) >= (1 - 1e-12) * moments.target_squares)
         return drop_redundant_instruments(targets)
+    if (left := clear_residuals(controls, targets.values, targets.weights)) is not None:
+        targets.holding(left).check()
+        return targets, []
     # An exact relation holds in any subset of the rows, so a small one settles most cases.
     step = controls.n_rows // (3 * controls.n_columns + 500)
     if step > 1 and not isinstance(targets.values, Partitioned):
