@@ -79,7 +79,9 @@ class QuickLinear(LinearLearner):
     def fit(self, data: Training, target: int, cells: Array, probability: bool) -> Array:
         moments = data.standardised(cells)
         columns = np.flatnonzero(moments.varies & data.allowed[target])
-        return moments.matrix_coef(refit(moments, moments.cross[:, target], columns), target)
+        key = "line", cells.tobytes(), columns.tobytes()  # one factor serves every target
+        coef = data.remember(key, lambda: refit(moments, moments.cross, columns))
+        return moments.matrix_coef(coef[:, target], target)
 
 
 @dataclass(frozen=True)

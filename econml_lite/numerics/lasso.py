@@ -180,7 +180,7 @@ def clear_residuals(matrix: Matrix, targets: Array, weights: Array | None) -> Ar
 def refit(moments: Standardised, cross: Array, selected: Array) -> Array:
     """Least squares on the selected columns, less any that the others explain."""
     kept, root = independent_by_cholesky(moments.gram.block(selected))
-    coef = np.zeros(len(cross))
+    coef = np.zeros(cross.shape)
     if len(kept):
         coef[selected[kept]] = lapack.dpotrs(root, cross[selected[kept]])[0]
     return coef
