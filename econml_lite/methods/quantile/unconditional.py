@@ -69,7 +69,8 @@ def unconditional_regression(
 ) -> UnconditionalFit | QuantileProcessFit:
     check_memory(design.nobs, len(taus) * (len(design.d) + 8), "The covariance across quantiles")
     with design.threads():
-        distribution, width = Distribution.of(design.y, design.weights), silverman(design.y)
+        distribution = Distribution.of(design.y, design.weights)
+        width = silverman(distribution.ordered)
         rifs = [Recentred(distribution, tau, width) for tau in taus]
         names, notes, mean, solutions = _regress(design, variance, [rif.values for rif in rifs])
         joint = _uncertainty(design, variance, rifs, solutions)
