@@ -67,6 +67,17 @@ def rough(number, n=5000):
     return Draw(d + 2 * confounder + random.standard_normal(n), d, x, "slope", 1.0)
 
 
+def kinked(number, n=4000):
+    """Correlated controls with a kink, a corner and a slope for one group. Treatment is 0/1."""
+    random = np.random.default_rng(number)
+    x, _ = autoregressive(random, n, 8, 0.4)
+    x[:, 7] = x[:, 7] > 0
+    corner = (x[:, 1] > -0.3) & (x[:, 2] < 0.6)
+    confounder = np.abs(x[:, 0] - 0.4) + corner + x[:, 7] * x[:, 3] - x[:, 4] * x[:, 5] / 2
+    d = random.random(n) < expit(0.8 * confounder - 1.2)
+    return Draw(d + 2 * confounder + random.standard_normal(n), d, x, "ate", 1.0)
+
+
 def kang_schafer(number, estimand, n=500):
     """Kang and Schafer (2007): both models are linear in four variables that we see distorted."""
     random = np.random.default_rng(number)
@@ -193,6 +204,7 @@ DESIGNS = {
     "Wager-Athey": Design(wager_athey),
     "Chernozhukov et al.": Design(chernozhukov, True),
     "Hahn-Murray-Carvalho": Design(hahn),
-    # The default does badly on this one, which is our own.
+    # Our own. The search for products and jumps was developed on the first.
     "Rough, 5,000 rows": Design(rough),
+    "Kinked, 4,000 rows": Design(kinked),
 }

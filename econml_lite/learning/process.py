@@ -16,9 +16,10 @@ from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, Groups, side_by_side, weighted
 from ..numerics.threads import one_thread
 from .features import Features, PlainColumns
-from .folds import Split
-from .kernel import LowRank, Shapes, kernel_features
+from .folds import Split, is_two_valued
+from .kernel import FEW_CURVED, STAIR, LowRank, Shapes, kernel_features
 from .kernel_tuning import Prior, Sample, Target, tune
+from .products import Term, columns_of, find_terms
 from .standardiser import Standardiser
 
 FEWEST_TUNING_ROWS, MOST_TUNING_ROWS = 300, 800
@@ -28,6 +29,8 @@ ALONE_RANK = 100  # the least for a process that was asked for by name, and has 
 RANK_BUDGET = 4_000_000  # the rank times the distinct rows
 RUN = 10  # rows of one fixed effect's group that enter the tuning sample together
 NEGLIGIBLE_WEIGHT = 0.2  # of the mean; tuning discounts the rows below this
+SEARCHED_ROWS = 10_000  # for products and jumps in slope
+TERM_SD = 10.0  # the prior for their coefficients, in units of the noise
 UNSHRUNK = 1e-8  # the penalty on a free column, which only settles exact collinearity
 
 
@@ -53,6 +56,7 @@ class TunedKernels:
     shapes: Shapes
     priors: Sequence[Prior]  # one for each question
     sample: Array  # the variables of the rows that tuned them
+    terms: Sequence[Term] = ()  # in the standardised variables; they are all but unshrunk
 
     @classmethod
     def of(
@@ -80,7 +84,12 @@ class TunedKernels:
         )
         edges = np.searchsorted(arm[rows], np.arange(arm.max() + 2))
         arms = [slice(*edges[at : at + 2]) for at in range(len(edges) - 1)]
+        terms = []
+        if len(rows) < np.count_nonzero(arm >= 0):
+            with one_thread():
+                terms = _terms(features, shapes, questions, np.flatnonzero(arm >= 0))
         always = always_columns(features)[rows]
+        always = side_by_side(always, columns_of(terms, shapes.units(sample.x)))
 
         def target(question: Question) -> Target:
             free = side_by_side(np.ones(len(rows)), always)
@@ -95,7 +104,7 @@ class TunedKernels:
             Prior(prior.kernels, prior.noise * question.values[rows].var(), prior.arm_noise)
             for prior, question in zip(priors, questions, strict=True)
         ]
-        return cls(shapes, priors, sample.x)
+        return cls(shapes, priors, sample.x, terms)
 
     def low_rank(self, rank: int, n_rows: int) -> list[list[LowRank]]:
         """Each prior's kernels. Up to `rank`, they miss less in all than one row's noise."""
@@ -113,7 +122,34 @@ class TunedKernels:
         with one_thread():
             kernels = self.low_rank(rank, len(rows if index is None else index))
             flat = iter(kernel_features(rows, self.shapes, [k for each in kernels for k in each]))
-        return [[next(flat) for _ in each] for each in kernels]
+        found = [[next(flat) for _ in each] for each in kernels]
+        return [[self.with_terms(rows, shared), *own] for shared, *own in found]
+
+    def with_terms(self, x: Array, features: Array) -> Array:
+        """A kernel's features of the rows `x`, and then the terms."""
+        if not self.terms:
+            return features
+        return np.hstack([features, TERM_SD * columns_of(self.terms, self.shapes.units(x))])
+
+
+def _terms(
+    features: Features, shapes: Shapes, questions: Sequence[Question], rows: Array
+) -> list[Term]:
+    """Those that stand out beside each variable's line and curves, on a fixed sample of `rows`."""
+    if not len(shapes.curved) or shapes.n_variables > FEW_CURVED:
+        return []
+    if len(rows) > SEARCHED_ROWS:
+        rows = np.sort(np.random.default_rng(0).choice(rows, SEARCHED_ROWS, replace=False))
+    x, targets = Matrix(*features.stored_variables).take(rows).to_array(), []
+    for question in reversed(questions):  # the treatment first, as its terms cloud the outcome's
+        values = question.values[rows]
+        if not is_two_valued(values):  # a chance bends wherever it nears 0 or 1
+            own = x[:, :0] if question.free is None else question.free[rows]
+            targets.append((Standardiser.of(values)(values), own))
+    curves = shapes(x).columns[:, shapes.layout[0] < STAIR]
+    beside = side_by_side(np.ones(len(x)), always_columns(features)[rows], curves)
+    clusters = [groups.take(rows) for groups in features.clusters]
+    return find_terms(shapes.units(x), beside, targets, clusters)
 
 
 def _tuning_rows(arm: Array, weights: Array | None, effects: Sequence[Groups]) -> Array:
@@ -215,7 +251,7 @@ class Process:
 class ProcessRule:
     """A process that is tuned and fitted on some rows, and kept for new ones."""
 
-    shapes: Shapes
+    tuned: TunedKernels
     kernel: LowRank
     coef: Array  # the intercept, and then the features'
 
@@ -225,12 +261,14 @@ class ProcessRule:
         features = Features([columns], weights)
         tuned = TunedKernels.of(features, [Question(y)])
         ((kernel,),) = tuned.low_rank(max(affordable_rank(features), ALONE_RANK), len(y))
-        process = Process.of(features, *kernel_features(x, tuned.shapes, [kernel]))
-        return cls(tuned.shapes, kernel, process.coef(process.factor(process.gram), y))
+        process = Process.of(
+            features, tuned.with_terms(x, *kernel_features(x, tuned.shapes, [kernel]))
+        )
+        return cls(tuned, kernel, process.coef(process.factor(process.gram), y))
 
     def predict(self, x: Array) -> Array:
-        (features,) = kernel_features(x, self.shapes, [self.kernel])
-        return self.coef[0] + features @ self.coef[1:]
+        (features,) = kernel_features(x, self.tuned.shapes, [self.kernel])
+        return self.coef[0] + self.tuned.with_terms(x, features) @ self.coef[1:]
 
 
 def row_precision(weights: Array | None) -> Array | None:

@@ -152,3 +152,9 @@ def test_the_default_does_not_learn_the_clusters_by_heart_from_a_trait():
     plan = dml("y ~ d | x + trait", data)._plan
     controls = Features.of(plan.design, [plan.design.x])
     assert not TunedKernels.of(controls, [Question(data.d.to_numpy())]).shapes.steps
+
+
+@pytest.mark.parametrize("estimand", ["slope", "ate", "att"])
+def test_a_constant_effect_has_the_fits_own_error(estimand):
+    fit = dml("y ~ d | x", states(), estimand=estimand, repeats=3)
+    assert fit.cate("~ 1").se.iloc[0] == pytest.approx(fit.se["d"])
