@@ -19,6 +19,7 @@ from ..inference.influence import Influence, Orthonormal
 from ..learning.cross_fitting import Learned, nuisance_weights
 from ..learning.features import Features
 from ..learning.folds import Split
+from ..numerics.grouped_gram import moments_by
 from ..numerics.lasso import refit
 from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, crossprod, means, side_by_side, sums, variances, weighted
@@ -159,7 +160,7 @@ class _Linearised(NamedTuple):
         if is_wide(matrix):
             matrix = matrix.select(np.array([0]))
         columns = side_by_side(target - centre, predictions - centre, *further)
-        by_cell = matrix.moments_by(split.cell, split.n_cells, columns, mass)
+        by_cell = moments_by(matrix, split.cell, split.n_cells, columns, mass)
         held_out = split.fold == np.arange(split.n_folds)[:, None]
         grams, crosses = (np.tensordot(held_out, each, 1) for each in by_cell)
         trained, taught = (np.tensordot(split.training, each, 1) for each in by_cell)
