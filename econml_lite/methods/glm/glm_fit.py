@@ -19,6 +19,7 @@ from ...inference.variances.base import Variance
 from ...model_frame.linear_predictor import LinearPredictor, Span
 from ...numerics.families import POISSON, Family
 from ...numerics.partitioned import NEEDS_MEMORY, Partitioned, by_row
+from ...numerics.progress import progress
 from ...numerics.rows import Array, means, sums
 from ...report.grid import Grid
 from ...report.numbers import decimals, number
@@ -151,6 +152,7 @@ class LikelihoodFit(HasMargins, Fit):
         return rows | {"Observations": rows.pop("Observations")}
 
     @property
+    @progress("The controls' errors")
     def controls(self) -> Fit:
         """The coefficients behind the bar, as a fit under the same variance."""
         if self.selected:
@@ -227,6 +229,7 @@ class LikelihoodFit(HasMargins, Fit):
     def _index_model(self) -> IndexModel:
         return self._averages.model
 
+    @progress("Marginal effects")
     def _margins_uncertainty(self, effects: Sequence[Effect]) -> Uncertainty:
         n_controls = len(self._rows_left.design.x)
         if self.selected and any(effect.own.max() < n_controls for effect in effects):
