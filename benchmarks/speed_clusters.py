@@ -61,18 +61,18 @@ def beside_cr1(n, p, clusters, effects="", in_order=False):
     return Race(partial(fit, "robust"), {"our CR1": partial(fit, "CR1")}, 0.67)
 
 
-def wide_beside_cr1(formula, target, periods=10, levels=200, behind_the_bar=False):
-    """Many coefficients or levels, on 2,000 units in 200 clusters.
+def wide_beside_cr1(formula, units=2000, periods=10, behind_the_bar=False):
+    """Many coefficients or levels, in 200 clusters.
 
     Each reported coefficient's degrees of freedom need every pair of clusters, which CR1 is spared.
     """
-    data = panel(Shape(periods=periods, levels=levels))
+    data = panel(Shape(units, periods))
 
     def fit(vcov):
         found = el.ols(formula, data, cluster="state", vcov=vcov)
         return (found.controls if behind_the_bar else found).coef.to_numpy()
 
-    return Race(partial(fit, "robust"), {"our CR1": partial(fit, "CR1")}, target)
+    return Race(partial(fit, "robust"), {"our CR1": partial(fit, "CR1")}, 0.67)
 
 
 CROSSING = f"y ~ d0 + d1 + d2 | {terms(10)} + g"
@@ -91,14 +91,20 @@ RACES = {
     "Default against CR1, 2 million rows, 100,000 clusters and two effects": partial(
         beside_cr1, 2_000_000, 2, 100_000, BOTH
     ),
-    "Default against CR1, 200 levels that cross 200 clusters": partial(
-        wide_beside_cr1, CROSSING, 0.33
+    "Default against CR1, 200 levels that cross 200 clusters, 20,000 rows": partial(
+        wide_beside_cr1, CROSSING
     ),
-    "Default against CR1, 200 levels reported": partial(wide_beside_cr1, "y ~ d0 + g", 0.33),
-    "Default against CR1, fit.controls with 200 levels": partial(
-        wide_beside_cr1, CROSSING, 0.33, behind_the_bar=True
+    "Default against CR1, 200 levels that cross 200 clusters, a million rows": partial(
+        wide_beside_cr1, CROSSING, 100_000
     ),
-    "Default against CR1, an event study of 100 periods": partial(
-        wide_beside_cr1, EVENTS, 0.67, periods=100
+    "Default against CR1, 200 levels reported, 20,000 rows": partial(wide_beside_cr1, "y ~ d0 + g"),
+    "Default against CR1, 200 levels reported, a million rows": partial(
+        wide_beside_cr1, "y ~ d0 + g", 100_000
+    ),
+    "Default against CR1, fit.controls with 200 levels, 20,000 rows": partial(
+        wide_beside_cr1, CROSSING, behind_the_bar=True
+    ),
+    "Default against CR1, an event study of 100 periods, 200,000 rows": partial(
+        wide_beside_cr1, EVENTS, periods=100
     ),
 }

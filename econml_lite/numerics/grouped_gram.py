@@ -95,7 +95,7 @@ def _row_by_row(parts: Sequence[Matrix], weights: Array | None, codes: Array, co
             grams[:, i, j] = grams[:, j, i] = np.bincount(codes, products, count + 1)[:count]
         return grams
 
-    in_runs = np.count_nonzero(codes[1:] != codes[:-1]) <= 2 * count  # as in a sorted panel
+    in_runs = _one_run_each(codes, count)  # as in a sorted panel
     most = max(BLOCK_CELLS // width, 1)
     if not in_runs:
         most = max(min(most, SORTED_ROWS), ROWS_PER_GROUP * count)
@@ -112,12 +112,20 @@ def _row_by_row(parts: Sequence[Matrix], weights: Array | None, codes: Array, co
                 continue
             block = room[: width * sizes.sum()].reshape(width, -1)
             _fill(block, parts, weights, rows, order)
-            for group, product in zip(groups.tolist(), _products(block, sizes), strict=True):
-                totals[group] += product
+            for runs, products in _products(block, sizes):
+                totals[groups[runs]] += products
         return totals[:count]
 
     shares = np.array_split(np.arange(0, len(codes), size), n_shares)
     return reduce(operator.iadd, in_threads(add_blocks, shares, work))
+
+
+def _one_run_each(codes: Array, count: int) -> bool:
+    """Whether each group's rows are neighbours. Those that are left out may lie anywhere."""
+    changes = codes[1:] != codes[:-1]
+    if np.count_nonzero(changes) > 2 * count:
+        return False
+    return bool(np.bincount(np.r_[codes[0], codes[1:][changes]])[:count].max(initial=0) <= 1)
 
 
 def _runs(codes: Array) -> tuple[None, Array, Array]:
@@ -136,7 +144,7 @@ def _by_size(codes: Array, count: int) -> tuple[Array, Array, Array]:
     return order[: sizes.sum()], groups, sizes[groups]
 
 
-def _products(block: Array, sizes: Array) -> Iterator[Array]:
+def _products(block: Array, sizes: Array) -> Iterator[tuple[slice, Array]]:
     """The Gram matrix of each run of the block's columns, with neighbours of one size at once.
 
     Few calls matter most in threads, which would otherwise queue for the interpreter.
@@ -146,7 +154,7 @@ def _products(block: Array, sizes: Array) -> Iterator[Array]:
     for first, last in pairwise(edges.tolist()):
         end = start + (last - first) * int(sizes[first])
         runs = block[:, start:end].reshape(len(block), last - first, -1).swapaxes(0, 1)
-        yield from runs @ runs.mT
+        yield slice(first, last), runs @ runs.mT
         start = end
 
 
