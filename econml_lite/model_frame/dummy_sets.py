@@ -9,11 +9,12 @@ from scipy import sparse
 
 from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, take_rows
-from ..numerics.sparse_matrix import FEWEST_COLUMNS, SparseMatrix
+from ..numerics.sparse_matrix import FEWEST_COLUMNS, MANY_COLUMNS, SparseMatrix
 from .coding import Column, Layout, Products
 from .sample import Variables
 
 FEWEST_IN_A_SET = 25
+COLUMNS_PER_SET = 8  # dense ones, that cost as much as a sparse set
 FEWEST_CELLS = 2**20  # in the dense matrix; a smaller one is quick, and can be factored by QR
 
 
@@ -63,7 +64,7 @@ def sparse_matrix(
     is_sparse = np.zeros(len(columns), dtype=bool)
     for each in large:
         is_sparse[each.positions] = True
-    if is_sparse.sum() < FEWEST_COLUMNS:
+    if not _pays(is_sparse, len(large), variables):
         return None
 
     place, entries = np.cumsum(is_sparse) - 1, []
@@ -79,3 +80,13 @@ def sparse_matrix(
     if variables.index is not None:
         dense, thin = take_rows(dense, variables.index), thin[variables.index]
     return SparseMatrix(dense, thin, is_sparse)
+
+
+def _pays(is_sparse: Array, n_sets: int, variables: Variables) -> bool:
+    """Whether it at least halves the work in a Gram matrix. Dense rows that repeat count once."""
+    n_columns, n_sparse = len(is_sparse), int(is_sparse.sum())
+    if not FEWEST_COLUMNS <= n_sparse < MANY_COLUMNS:
+        return n_sparse >= MANY_COLUMNS
+    n_rows = variables.n_stored if variables.index is None else len(variables.index)
+    as_wide_as = n_columns - n_sparse + COLUMNS_PER_SET * n_sets
+    return 2 * n_rows * as_wide_as**2 < variables.n_stored * n_columns**2

@@ -11,9 +11,8 @@ from .leave_out import Cells
 from .matrix import Matrix, PartitionedMatrix
 from .partitioned import Partitioned, by_row, summed
 from .rows import Array, Groups, group_sums, group_values, take_rows, weighted
-from .sparse_matrix import SparseMatrix
+from .sparse_matrix import FEWEST_COLUMNS, SparseMatrix
 
-FEWEST_COLUMNS = 40  # with fewer, looking for them costs what it saves
 SAMPLE_ROWS = 256
 THIN = 1 / 4  # the share of the rows that such a column may fill
 

@@ -19,7 +19,7 @@ from .least_squares import LeastSquares, independent_by_cholesky
 from .matrix import Matrix, PartitionedMatrix
 from .partitioned import by_row, summed
 from .rows import Array, Groups, group_sums, in_blocks, means, side_by_side, sums, weighted
-from .sparse_matrix import FEWEST_COLUMNS, SparseMatrix
+from .sparse_matrix import MANY_COLUMNS, SparseMatrix
 from .sparse_regression import SparseRegression, SparseRegressors
 
 MAX_STEPS = 200
@@ -65,7 +65,7 @@ class Regressors:
         if not self.sweep or not isinstance(self.matrix, SparseMatrix):
             return None
         found, n_sparse = SparseRegressors.of(self.matrix, self.effects), self.matrix.thin.shape[1]
-        if not self.effects and n_sparse - found.n_crossing < FEWEST_COLUMNS:
+        if not self.effects and n_sparse - found.n_crossing < MANY_COLUMNS:
             return None
         return found if found.n_crossing <= max(MOST_CROSSING, 2 * n_sparse) else None
 

@@ -8,7 +8,8 @@ from scipy import sparse
 from .matrix import Matrix, check_memory
 from .rows import Array, in_blocks, side_by_side, take_rows, weighted
 
-FEWEST_COLUMNS = 200  # sparse ones; with fewer, dense products are as quick
+FEWEST_COLUMNS = 40  # sparse ones; with fewer, dense products are as quick
+MANY_COLUMNS = 200  # from which keeping them sparse pays in any method
 
 
 class SparseMatrix(Matrix):

@@ -122,8 +122,8 @@ def test_sparse_and_dense_products_agree(clusters, cost, monkeypatch):
 
 
 def test_a_sparse_matrix_gives_up_its_category(monkeypatch):
-    for name, value in {"FEWEST_COLUMNS": 8, "FEWEST_IN_A_SET": 8, "FEWEST_CELLS": 0}.items():
-        monkeypatch.setattr(dummy_sets, name, value)
+    for name in "FEWEST_COLUMNS", "MANY_COLUMNS", "FEWEST_IN_A_SET", "FEWEST_CELLS":
+        monkeypatch.setattr(dummy_sets, name, 8)
     data = draw()
     assert el.design("y ~ d + h", data).d.sparse
     check(el.ols("y ~ d + h", data, cluster="g", weights="w"), data, "d + h", None, "w")

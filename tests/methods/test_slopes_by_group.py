@@ -27,8 +27,10 @@ def data():
 def both_ways(monkeypatch, fit):
     dense = fit()
     monkeypatch.setattr("econml_lite.model_frame.dummy_sets.FEWEST_CELLS", 0)
-    for module in "model_frame.dummy_sets", "numerics.sparse_matrix", "numerics.iterated":
+    for module in "model_frame.dummy_sets", "numerics.sparse_matrix":
         monkeypatch.setattr(f"econml_lite.{module}.FEWEST_COLUMNS", 25)
+    for module in "model_frame.dummy_sets", "numerics.iterated":
+        monkeypatch.setattr(f"econml_lite.{module}.MANY_COLUMNS", 25)
     monkeypatch.setattr("econml_lite.methods.quantile.model.FEWEST_SWEPT", 25)
     return dense, pickle.loads(pickle.dumps(fit()))
 

@@ -19,6 +19,7 @@ def thirty_levels_are_many(monkeypatch):
     monkeypatch.setattr(large_category, "FEWEST_PRODUCTS", 0)
     monkeypatch.setattr(dummy_sets, "FEWEST_CELLS", 0)
     monkeypatch.setattr(large_category, "MOST_DUMMIES", 12)
+    monkeypatch.setattr(dummy_sets, "MANY_COLUMNS", 20)
     for module in (dummy_sets, sparse_matrix):
         monkeypatch.setattr(module, "FEWEST_COLUMNS", 20)
 
