@@ -12,12 +12,12 @@ import numpy as np
 
 from ..errors import DataError
 from ..numerics.absorb import parameters
-from ..numerics.grouped_gram import grouped_gram
+from ..numerics.grouped_gram import each_group, grouped_gram
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, Groups, group_sums, side_by_side, sums, weighted
+from ..numerics.rows import Array, Groups, group_sums, side_by_side, sums, weighted, weights_at
 from ..numerics.sparse_matrix import SparseMatrix
-from .cluster_grams import ClusterGrams
+from .cluster_grams import MOST_CELLS, ClusterGrams
 from .final_stage import Solution
 
 SHARE_CELLS = 2**22
@@ -196,7 +196,7 @@ class Influence:
             return np.array([(unit_bread * (gram @ unit_bread)).sum(axis=0) for gram in grams])
         return np.hstack([group_sums(each, groups.codes, groups.count) for each in self.shares()])
 
-    def _own_grams(self, groups: Groups) -> Array | None:
+    def _own_grams(self, groups: Groups) -> Iterable[Array] | None:
         """Each group's Gram matrix of the regressors, if that is quicker than their directions."""
         matrix = self.regressors.matrix
         width, known = matrix.n_columns, self.known_grams(groups)
@@ -204,8 +204,12 @@ class Influence:
             return None
         if known is not None:
             return known[:, -width - 1 : -1, -width - 1 : -1]
-        is_dense = not isinstance(matrix, SparseMatrix) and matrix.n_stored == self.n_rows
-        if is_dense and groups.count * width <= min(self.n_rows / 4, SHARE_CELLS / width):
+        if matrix.n_stored < self.n_rows or groups.count * width > self.n_rows / 4:
+            return None
+        if isinstance(matrix, SparseMatrix):
+            members = each_group(groups.codes, groups.count)
+            return (matrix.take(rows).gram(weights_at(self.weights, rows)) for rows in members)
+        if groups.count * width**2 <= MOST_CELLS:
             return grouped_gram([matrix], self.weights, groups.codes, groups.count)
         return None
 

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from .effect_levels import by_within, effect_levels
 from .least_squares import SHARE_OF_LEVEL, negligible
-from .matrix import Matrix, check_memory
+from .matrix import Matrix
 from .partitioned import by_row, example_rows, summed
 from .rows import (
     THREADED_ROWS,
@@ -77,7 +77,8 @@ def absorb_beside(
 ) -> tuple[Absorbed, Matrix]:
     """`absorb` of the blocks and then the matrix, whose columns come back apart from `left`.
 
-    Sparse columns stay sparse if each lies within a few groups of the only effect.
+    Sparse columns stay sparse if each lies within a few groups of the only effect, and so do the
+    levels.
     """
     k = sum(1 if block.ndim == 1 else block.shape[1] for block in blocks)
     if not isinstance(matrix, SparseMatrix) or not (found := _demeaned(matrix, effects, weights)):
@@ -85,15 +86,15 @@ def absorb_beside(
         return Absorbed(left[:, :k], levels, squares[:k], floor[:k]), Matrix.of(left[:, k:])
     (thin, means), is_sparse = found, np.r_[np.zeros(k, dtype=bool), matrix.is_sparse]
     left, (of_dense,), squares, floor = absorb([*blocks, matrix.dense], effects, weights)
-    every = np.empty((len(means), len(is_sparse)))
-    every[:, ~is_sparse], every[:, is_sparse] = of_dense, means
+    in_order = np.argsort(np.argsort(is_sparse, kind="stable"))
+    every = sparse.hstack([sparse.csr_array(of_dense), means], format="csr")[:, in_order]
     absorbed = Absorbed(left[:, :k], [every], squares[:k], floor[:k])
     return absorbed, SparseMatrix(left[:, k:], thin, matrix.is_sparse)
 
 
 def _demeaned(
     matrix: SparseMatrix, effects: Sequence[Groups], weights: Array | None
-) -> tuple[sparse.csr_array, Array] | None:
+) -> tuple[sparse.csr_array, sparse.csr_array] | None:
     """The sparse columns less their group means, and those means, unless that would fill them."""
     if len(effects) > 1:
         return None
@@ -103,11 +104,10 @@ def _demeaned(
     means = scale_rows(totals.tocsr(), 1 / groups.mass(weights))
     if groups.sizes @ np.diff(means.indptr) > MOST_FILL * matrix.thin.nnz:
         return None
-    check_memory(groups.count, matrix.n_columns, "Absorbing these effects")
     left, mass = matrix.thin - members @ means, weighted(np.ones(matrix.n_rows), weights)
     before, after = (np.sqrt(mass @ each.power(2)) for each in (matrix.thin, left))
     left.data *= (after > 10 * SHARE_OF_LEVEL * before)[left.indices]  # as in `absorb`
-    return left, means.toarray()
+    return left, means
 
 
 def absorbed_gram(

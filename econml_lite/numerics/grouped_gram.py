@@ -10,7 +10,7 @@ import numpy as np
 
 from .matrix import WIDE, Matrix, check_memory
 from .partitioned import summed
-from .rows import CACHED_CELLS, NARROW, Array, Groups, side_by_side, take_rows, weighted
+from .rows import CACHED_CELLS, NARROW, Array, Groups, side_by_side, take_rows, weighted, weights_at
 from .sparse_matrix import SparseMatrix
 from .threads import LONG, in_threads
 
@@ -58,11 +58,17 @@ def _moments_by(
         return grams[:, :k, :k], grams[:, :k, k:]
     # Taking a group's rows then copies little, and keeps them distinct or sparse.
     grams, crosses = np.empty((count, k, k)), np.empty((count, k, targets.shape[1]))
-    for group in range(count):
-        rows = np.flatnonzero(codes == group)
-        mass = None if weights is None else weights[rows]
-        grams[group], crosses[group] = matrix.take(rows).moments(take_rows(targets, rows), mass)
+    for group, rows in enumerate(each_group(codes, count)):
+        own = take_rows(targets, rows), weights_at(weights, rows)
+        grams[group], crosses[group] = matrix.take(rows).moments(*own)
     return grams, crosses
+
+
+def each_group(codes: Array, count: int) -> list[Array]:
+    """The rows in each group. Later codes are left out."""
+    short = np.minimum(codes, count).astype(np.min_scalar_type(count))  # sorts in one pass
+    ends = np.cumsum(np.bincount(short, minlength=count)[:count])
+    return np.split(np.argsort(short, kind="stable"), ends)[:count]
 
 
 @summed

@@ -30,6 +30,7 @@ from .rows import (
     take_rows,
     typical_row,
     weighted,
+    weights_at,
 )
 from .threads import in_shares
 
@@ -111,7 +112,9 @@ class Matrix:
         """X'WX and X'WY, in one pass."""
         check_memory(self.n_columns, self.n_columns, "The Gram matrix")
         mass, targets = self._mass(weights), self._per_stored_row(weighted(targets, weights))
-        gram, cross = self._total(lambda at, block: _moments(block, targets[at], _at(mass, at)))
+        gram, cross = self._total(
+            lambda at, block: _moments(block, targets[at], weights_at(mass, at))
+        )
         return gram, cross
 
     def triangle(self, weights: Array | None = None) -> Array:
@@ -331,10 +334,6 @@ def _moments(block: Array, targets: Array, mass: Array | None) -> tuple[Array, A
         block = np.asfortranarray(block)  # once, or np.dot would copy it for each factor
     scaled = block if mass is None else block * np.sqrt(mass)[:, None]
     return products(scaled, scaled), products(block, targets)
-
-
-def _at(values: Array | None, rows: Array | slice) -> Array | None:
-    return None if values is None else values[rows]
 
 
 def _add_to(totals: tuple[Array, ...], more: tuple[Array, ...]) -> tuple[Array, ...]:

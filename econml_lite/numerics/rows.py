@@ -39,6 +39,10 @@ def weighted(values: Array, weights: Array | None) -> Array:
     return values * (weights if values.ndim == 1 else weights[:, None])
 
 
+def weights_at(weights: Array | None, rows: Array | slice) -> Array | None:
+    return None if weights is None else weights[rows]
+
+
 def products(left: Array, right: Array) -> Array:
     """left'right."""
     cells = left.shape[1] * right.shape[1]
