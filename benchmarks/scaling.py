@@ -194,11 +194,19 @@ CALLS = {
     "logit, margins": call(
         "logit", f"yes ~ $D + h | {X}", "rows levels treatments", then=lambda fit: fit.margins()
     ),
+    "logit, margins by group": call(
+        "logit", f"yes ~ $D | {X}", "rows levels", then=lambda fit: fit.margins("d0", by="h")
+    ),
+    "poisson, a category's slopes": call(
+        "poisson", "count ~ d0 | x1 + g * x0", "rows levels", cluster="g"
+    ),
     "logit, selection": call("logit", f"yes ~ $D | {X}", "rows treatments", selection="double"),
     "probit, two effects": call("probit", f"yes ~ d0 | {X} + fe(unit) + fe(time)", IN_PANELS),
     "poisson": call("poisson", f"count ~ $D | {X} + g", f"{IN_CLUSTERS} levels", cluster="state"),
     "quantile_regression": quantiles(LINEAR, IN_CLUSTERS, cluster="state"),
     "quantile_regression, a category": quantiles(GROUPED, "rows levels", shape=SMALL),
+    "quantile_regression, a category's slopes": quantiles("y ~ d0 | x1 + g * x0", "rows levels"),
+    "quantile_regression, two effects": quantiles("y ~ d0 | x1 + fe(unit) + fe(g)", "rows levels"),
     "quantile_regression, unconditional": quantiles(
         GROUPED, f"{IN_CLUSTERS} levels", unconditional=True, cluster="state"
     ),

@@ -48,9 +48,8 @@ def drawn(plot):
 
     def runner():
         figure = plot().figure
-        FigureCanvasAgg(
-            figure
-        ).draw()  # pyfixest closes its figure, whose canvas then draws nothing
+        # pyfixest closes its figure, whose own canvas then draws nothing.
+        FigureCanvasAgg(figure).draw()
         plt.close("all")
         return figure.axes[0].has_data()
 

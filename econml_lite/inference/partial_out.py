@@ -252,8 +252,8 @@ def check_identified(
         moments = Standardised.of(controls, targets.values, targets.weights)
         targets.check((moments.cross**2).max(axis=0) >= (1 - 1e-12) * moments.target_squares)
         return drop_redundant_instruments(targets)
-    if (left := clear_residuals(controls, targets.values, targets.weights)) is not None:
-        targets.holding(left).check()
+    if (clear := clear_residuals(controls, targets.values, targets.weights)) is not None:
+        targets.holding(clear).check()
         return targets, []
     # An exact relation holds in any subset of the rows, so a small one settles most cases.
     step = controls.n_rows // (3 * controls.n_columns + 500)

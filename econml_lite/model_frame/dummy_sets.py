@@ -55,16 +55,25 @@ def dummy_sets(columns: Sequence[Column]) -> list[DummySet]:
 
 
 def sparse_matrix(
-    columns: Sequence[Column], variables: Variables, layouts: Mapping[str, Layout]
+    columns: Sequence[Column],
+    variables: Variables,
+    layouts: Mapping[str, Layout],
+    fewest: int | None = None,
 ) -> SparseMatrix | None:
-    """The columns as a sparse matrix, if enough of them are in large sets."""
-    if len(columns) < FEWEST_COLUMNS or variables.n_stored * len(columns) < FEWEST_CELLS:
+    """The columns as a sparse matrix, if enough of them are in large sets.
+
+    A solver that gains more from sparsity than one regression does may ask for it from `fewest`.
+    """
+    fewest_cells = FEWEST_CELLS * fewest / MANY_COLUMNS if fewest else FEWEST_CELLS
+    cells = variables.n_stored * len(columns)
+    if len(columns) < (fewest or FEWEST_COLUMNS) or cells < fewest_cells:
         return None
     large = [each for each in dummy_sets(columns) if len(each.positions) >= FEWEST_IN_A_SET]
     is_sparse = np.zeros(len(columns), dtype=bool)
     for each in large:
         is_sparse[each.positions] = True
-    if not _pays(is_sparse, len(large), variables):
+    pays = is_sparse.sum() >= fewest if fewest else _pays(is_sparse, len(large), variables)
+    if not pays:
         return None
 
     place, entries = np.cumsum(is_sparse) - 1, []

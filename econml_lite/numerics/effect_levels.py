@@ -3,8 +3,9 @@
 One effect needs only means. Two are solved directly if one has few levels, and more by iteration.
 """
 
+import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import combinations
 from typing import Any
 
@@ -149,7 +150,8 @@ def _by_conjugate_gradients(
 
     def back(by_unit: Callable[[int], Array]) -> Array:
         """links'v, from each run of units' part of v."""
-        return sum(in_threads(lambda j: pieces[j].T @ by_unit(j), range(len(runs)), n_rows))
+        parts = in_threads(lambda j: pieces[j].T @ by_unit(j), range(len(runs)), n_rows)
+        return reduce(operator.iadd, parts)
 
     def times_gram(scaled: Array) -> Array:
         coef = scale * scaled.reshape(len(scale), -1)

@@ -18,7 +18,17 @@ from .families import TINY, Family
 from .least_squares import LeastSquares, independent_by_cholesky
 from .matrix import Matrix, PartitionedMatrix
 from .partitioned import by_row, summed
-from .rows import Array, Groups, group_sums, in_blocks, means, side_by_side, sums, weighted
+from .rows import (
+    Array,
+    Groups,
+    group_sums,
+    in_blocks,
+    means,
+    side_by_side,
+    sums,
+    weighted,
+    weights_at,
+)
 from .sparse_matrix import MANY_COLUMNS, SparseMatrix
 from .sparse_regression import SparseRegression, SparseRegressors
 
@@ -201,7 +211,7 @@ def _total_loss(family: Family, index: Array, y: Array, weights: Array | None) -
     def loss(rows: slice) -> Array:
         with np.errstate(over="ignore"):
             each = family.loss(index[rows], y[rows])
-            return sums(each, None if weights is None else weights[rows])
+            return sums(each, weights_at(weights, rows))
 
     return sum(map(float, in_blocks(loss, len(y))))
 

@@ -198,7 +198,7 @@ class Matrix:
                 some = slice(start, start + width)
                 squares = block[:, some] - centre[some]
                 squares *= squares
-                total[some] += sums(squares, None if mass is None else mass[rows])
+                total[some] += sums(squares, weights_at(mass, rows))
         return total
 
     def group_sums(self, values: Array | None, codes: Array, count: int) -> Array:

@@ -103,7 +103,7 @@ def _shifted_sums(
     values: Array, origin: Array, weights: Array | None
 ) -> tuple[Array, Array, float]:
     def in_block(rows: slice) -> tuple[Array, Array]:
-        block, mass = values[rows] - origin, None if weights is None else weights[rows]
+        block, mass = values[rows] - origin, weights_at(weights, rows)
         return sums_of_squares(block, mass), sums(block, mass)
 
     squares, total = sum(in_blocks(in_block, len(values)), np.zeros((2, values.shape[1])))

@@ -14,7 +14,15 @@ from scipy.sparse import coo_array
 
 from ...model_frame.design import Design
 from ...numerics.matrix import BLOCK_ROWS, Matrix, check_memory
-from ...numerics.rows import Array, Groups, crossprod, side_by_side, take_rows, typical_row
+from ...numerics.rows import (
+    Array,
+    Groups,
+    crossprod,
+    side_by_side,
+    take_rows,
+    typical_row,
+    weights_at,
+)
 from ...numerics.threads import in_shares, in_threads
 from .comparison import Comparison
 from .terms import Terms
@@ -49,7 +57,7 @@ class Arranged:
         else:  # repeated rows and sparse columns stay as they are
             matrix = part.matrix().joined(design.d.matrix()).take(order)
         swept = terms.swept and Groups(terms.swept.codes[order], terms.swept.count)
-        weights = None if design.weights is None else design.weights[order]
+        weights = weights_at(design.weights, order)
         return cls(order, groups, matrix, swept, weights)
 
     @property

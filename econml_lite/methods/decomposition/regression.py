@@ -15,7 +15,7 @@ from ...numerics.absorb import absorb
 from ...numerics.least_squares import LeastSquares
 from ...numerics.leave_out import LEVERAGE_OF_ONE
 from ...numerics.matrix import Matrix
-from ...numerics.rows import Array, Groups, side_by_side, weighted
+from ...numerics.rows import Array, Groups, side_by_side, weighted, weights_at
 from .by_row import Arranged, ByRow, Multiplier
 
 MEAN_0, MEAN_1, GAP = np.array([[1.0, 0], [1, 1], [0, 1]])
@@ -134,7 +134,7 @@ class Regression:
     ):
         self._sample, self._rows, self._owners, self._variance = sample, rows, owners, variance
         self._spread = outcomes[:, 0].var()
-        self._weights = None if sample.weights is None else sample.weights[rows]
+        self._weights = weights_at(sample.weights, rows)
         matrix = sample.corner(rows, None if beside_groups else len(owners))
         self._shift, outcomes = matrix.shift, outcomes[rows]
         if sample.swept is not None:

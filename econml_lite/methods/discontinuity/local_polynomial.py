@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...numerics.rows import Array
+from ...numerics.rows import Array, weights_at
 
 TIE = 1 + 1e-8  # distances within this ratio are equal, so that rounding cannot break a tie
 
@@ -57,7 +57,7 @@ class Side:
     ) -> tuple["Side", "Side"]:
         def side(sign: int, members: Array) -> "Side":
             rows, distance = _nearest_first(np.flatnonzero(members), centred)
-            return cls(sign, rows, distance, None if weights is None else weights[rows], kernel)
+            return cls(sign, rows, distance, weights_at(weights, rows), kernel)
 
         return side(-1, ~on_right), side(1, on_right)
 

@@ -15,7 +15,7 @@ from ...formula.table import Table
 from ...formula.terms import Model
 from ...model_frame.subsets import rows_where
 from ...numerics.progress import tracked
-from ...numerics.rows import Array, means, variances
+from ...numerics.rows import Array, means, variances, weights_at
 from ...report.frames import COUNTS, ERROR, SD, N, ReportFrame
 from .differences import assessor
 from .groups import Grouped, by_group
@@ -166,7 +166,7 @@ def _statistics(grouped: Grouped, table: Table, request: Request) -> Results:
         column = grouped.column(at)
         for own, rows in zip(found, members.values(), strict=True):
             values = column[rows]
-            weights = None if grouped.weights is None else grouped.weights[rows]
+            weights = weights_at(grouped.weights, rows)
             own[:, at] = [_statistic(each, values, weights) for each in wanted]
     return dict(
         zip(product(members, request.statistics), found.reshape(-1, found.shape[2]), strict=True)

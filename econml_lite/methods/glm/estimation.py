@@ -36,8 +36,8 @@ def column_names(design: Design) -> list[str]:
 
 def regressors_of(design: Design) -> Regressors:
     if effects := list(design.effects.values()):
-        if design.x.sparse:
-            return Regressors(design.x.sparse.joined(design.d.matrix(False)), effects)
+        if design.sparse_controls:
+            return Regressors(design.sparse_controls.joined(design.d.matrix(False)), effects)
         blocks = [*design.x.blocks(), *design.d.blocks()]
         return Regressors(Matrix.of(side_by_side(*blocks)), effects)
     matrix = design.d.matrix(design.intercept)

@@ -9,9 +9,7 @@ from scipy import sparse
 
 from ...errors import DataError, dropped_note
 from ...inference.partial_out import Targets, check_identified, drop_redundant_instruments, spreads
-from ...model_frame.coding import Products
-from ...model_frame.dummy_sets import FEWEST_IN_A_SET, dummy_sets
-from ...model_frame.part import Part
+from ...model_frame.dummy_sets import sparse_matrix
 from ...numerics.least_squares import LeastSquares
 from ...numerics.low_rank import LowRankProblem
 from ...numerics.matrix import Matrix, check_memory
@@ -54,9 +52,9 @@ def within_variables(panel: Panel, thin_controls: bool = False) -> WithinPanel:
     design = panel.design
     levels, thin = _group_dummies(panel)
     is_thin = np.arange(len(levels) + len(design.x)) < len(levels)
-    if thin_controls and len(design.x) >= FEWEST_THIN:
-        positions, columns = _large_sets(design.x)
-        thin, is_thin[len(levels) + positions] = sparse.hstack([thin, columns], format="csr"), True
+    x = design.x
+    if thin_controls and (own := sparse_matrix(x.columns, x.variables, x.layouts, FEWEST_THIN)):
+        thin, is_thin[len(levels) :] = sparse.hstack([thin, own.thin], format="csr"), own.is_sparse
     if thin.shape[1] >= FEWEST_THIN and len(is_thin) + 1 < design.nobs - sum(panel.row.shape):
         dense = design.x.select(np.flatnonzero(~is_thin[len(levels) :]))
         if found := _within(panel, levels, dense.blocks(), thin, is_thin):
@@ -144,22 +142,6 @@ def _group_dummies(panel: Panel) -> tuple[list[str], sparse.csr_array]:
     if not columns:
         return names, sparse.csr_array((design.nobs, 0))
     return names, sparse.hstack(columns, format="csr")
-
-
-def _large_sets(x: Part) -> tuple[Array, sparse.csr_array]:
-    """The positions of the columns that hold a large category's dummies, and those columns."""
-    variables, positions = x.variables, []
-    columns = [sparse.csr_array((variables.n_stored, 0))]
-    for each in dummy_sets(x.columns):
-        if len(each.positions) >= FEWEST_IN_A_SET:
-            members = dummies(each.column_of_each_row(variables) + 1, len(each.positions) + 1)
-            partner = Products([each.partner], variables, x.layouts)[:][:, 0]
-            columns.append(scale_rows(members, partner)[:, 1:])
-            positions += each.positions
-    thin = sparse.hstack(columns, format="csr")[:, np.argsort(positions)]
-    return np.sort(positions).astype(int), thin if variables.index is None else thin[
-        variables.index
-    ]
 
 
 def _in_cells(panel: Panel, columns: sparse.csr_array) -> sparse.csr_array:

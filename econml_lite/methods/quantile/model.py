@@ -49,7 +49,7 @@ class QuantileModel:
         intercept = design.intercept or bool(design.effects)
         x = design.d.dense_matrix(intercept) if design.d.sparse else design.d.matrix(intercept)
         if len(design.x):
-            x = design.x.matrix(intercept).joined(x)
+            x = controls_of(design).joined(x)
         for effect in reversed(effects.values()):
             x = _after_dummies(effect, x)
         dummies, start = {}, 1
@@ -156,6 +156,13 @@ class QuantileModel:
             for name in self.design.effects
         ]
         return Combination(coef[0] if self.design.intercept or effects else 0.0, slopes, effects)
+
+
+def controls_of(design: Design) -> Matrix:
+    """With an intercept if the model has one, or has effects."""
+    if design.effects and design.sparse_controls:
+        return design.sparse_controls.after_intercept()
+    return design.x.matrix(design.intercept or bool(design.effects))
 
 
 def _after_dummies(groups: Groups, x: Matrix) -> Matrix:

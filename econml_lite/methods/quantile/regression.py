@@ -39,7 +39,7 @@ from ...numerics.workers import Workers
 from . import estimators
 from .covariance import joint_uncertainty, mean_effect
 from .estimators import DENSITIES, POOLED, QuantileEstimate
-from .model import QuantileModel
+from .model import QuantileModel, controls_of
 from .penalty import L1Quantile
 from .regression_fit import QuantileProcessFit, QuantileRegressionFit, describe, describe_process
 from .reliability import warnings_on
@@ -291,9 +291,10 @@ def _check_identified(design: Design, selection: str | None) -> None:
     if len(design.model.parts) != 2:
         return
     intercept, effects = design.intercept or bool(design.effects), list(design.effects.values())
-    if selection is None and design.x.sparse and len(design.x) + parameters(effects) < design.nobs:
+    has_room = len(design.x) + parameters(effects) < design.nobs
+    if selection is None and design.sparse_controls and has_room:
         weights = np.ones(design.nobs) if design.weights is None else design.weights
-        if swept := swept_out(design.x.matrix(intercept), effects, weights):
+        if swept := swept_out(controls_of(design), effects, weights):
             targets = Targets.of(design)
             drop_redundant_instruments(targets.holding(swept.residuals(targets.values)).check())
             return

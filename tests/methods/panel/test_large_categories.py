@@ -21,6 +21,11 @@ def data():
     return pd.DataFrame(columns | {"z": np.cos(g)}).sample(frac=0.93, random_state=0)
 
 
+def make_thin(monkeypatch):
+    monkeypatch.setattr("econml_lite.methods.panel.within.FEWEST_THIN", 25)
+    monkeypatch.setattr("econml_lite.model_frame.dummy_sets.FEWEST_CELLS", 0)
+
+
 @pytest.mark.parametrize(
     ("verb", "formula", "options"),
     [
@@ -32,7 +37,7 @@ def data():
 )
 def test_thin_dummies_give_the_fit_of_dense_ones(verb, formula, options, data, monkeypatch):
     dense = el.fit(formula, data, verb, **PANEL, **options)
-    monkeypatch.setattr("econml_lite.methods.panel.within.FEWEST_THIN", 25)
+    make_thin(monkeypatch)
     widths, to_array = [], Stack.to_array
     monkeypatch.setattr(Stack, "to_array", lambda x: widths.append(len(x)) or to_array(x))
     thin = el.fit(formula, data, verb, **PANEL, **options)
@@ -44,7 +49,7 @@ def test_thin_dummies_give_the_fit_of_dense_ones(verb, formula, options, data, m
 
 
 def test_what_only_thin_dummies_hide_is_still_refused(data, monkeypatch):
-    monkeypatch.setattr("econml_lite.methods.panel.within.FEWEST_THIN", 25)
+    make_thin(monkeypatch)
     with pytest.raises(el.DataError, match="z is explained exactly"):
         el.interactive_effects("y ~ z | x + g", data, **PANEL)
     own_level = data.g.cat.codes.mask((data.law == 1) & (data.unit == 2), 99)
