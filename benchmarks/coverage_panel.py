@@ -88,13 +88,24 @@ def people_with_a_control(rng, size):
 
 
 def checks_on_trends(rng, units, treated):
-    """Trends are parallel, or else part by 0.3 a period, which puts the truth at a set's edge."""
+    """Trends are parallel, or else part by 0.3 a period, as each cohort's did at an earlier date.
+
+    Pooled by event time those moves are half as large, so the truth is a little beyond the bounds.
+    """
     data = adoption_panel(rng, units, 7, np.resize([4, 5], treated), persistence=0.5)
     drifting = data.assign(y=data.y + 0.3 * (data.unit < treated) * np.maximum(data.time - 3, 0))
     drifting["y"] += 0.3 * (data.unit < treated) * (data.time >= 2)
     low, high = el.did("y ~ d", drifting, **PANEL).sensitivity(1).sets.loc[1]
     passes = el.did("y ~ d", data, **PANEL).pretrends().pvalue > 0.05
     return {"pretrends() passes": passes, "sensitivity(1)": low <= 1 <= high}
+
+
+def one_clear_move(rng, units, treated):
+    """Trends part by 3 once before adoption, and then in each period: the truth is on a bound."""
+    data = adoption_panel(rng, units, 7, [4] * treated, persistence=0.5)
+    data["y"] += 3 * (data.unit < treated) * (np.maximum(data.time - 3, 0) + (data.time >= 2))
+    low, high = el.did("y ~ d", data, **PANEL).sensitivity(1).sets.loc[1]
+    return {"sensitivity(1)": low <= 1 <= high}
 
 
 def larger_and_growing(rng):
@@ -184,6 +195,8 @@ STUDIES = {
     "DiD: cross-sections of 120 people, with a control": lambda rng: people_with_a_control(rng, 40),
     "DiD: checks on trends, 200 of 400 units adopt": lambda rng: checks_on_trends(rng, 400, 200),
     "DiD: checks on trends, 6 of 40 units adopt": lambda rng: checks_on_trends(rng, 40, 6),
+    "DiD: one clear move in trends, 200 of 400 adopt": lambda rng: one_clear_move(rng, 400, 200),
+    "DiD: one clear move in trends, 6 of 40 adopt": lambda rng: one_clear_move(rng, 40, 6),
     "Synthetic: 1 of 30 units treated, with a control": lambda rng: moving_control(rng, 1),
     "Synthetic: 6 of 40 units treated, with lognormal weights": lambda rng: weighted_each(
         rng, COUNTERFACTUALS[1:], "y ~ d", adoption_panel(rng, 40, 14, [10] * 6, 2, 0.5)

@@ -229,7 +229,7 @@ def assess(solutions: Sequence[Solution], variance: Variance) -> Uncertainty:
     # A quantile moves from one observed outcome to the next. Where outcomes are heaped those steps
     # are long, and the interval must leave room for one in each arm, if both can happen at once.
     found, jumps = shares.of(jacobian), (steps / WINDOW) ** 2
-    for j in np.flatnonzero(steps):
+    for j in np.flatnonzero(steps).tolist():
         at = [quantiles.index(each) for each in pairs[j]]
         functions, tau = [each.distribution.quantiles for each in pairs[j]], pairs[j][0].tau
         enough = reaching_error(functions, tau, shares.covariance[np.ix_(at, at)], np.r_[-1, 1])
