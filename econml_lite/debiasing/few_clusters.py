@@ -45,7 +45,7 @@ def arms_of_few_clusters(design: Design) -> Array | None:
         return None
     arms = side_by_side(1 - columns @ ones, columns)
     within = absorb_effects(replace(design, x=design.x.select([]))).targets
-    left = within.z if len(design.z) else within.d
+    left = within.d if within.z is None else within.z
     left = side_by_side(left @ ones, left)
     left = weighted(left - means(left, weights), weights)
     for clusters in design.clusters.values():

@@ -22,7 +22,17 @@ from ..learning.folds import Split
 from ..numerics.grouped_gram import moments_by
 from ..numerics.lasso import refit
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, crossprod, means, side_by_side, sums, variances, weighted
+from ..numerics.rows import (
+    Array,
+    crossprod,
+    group_sums,
+    means,
+    side_by_side,
+    sums,
+    sums_of_squares,
+    variances,
+    weighted,
+)
 from ..numerics.standardised import Standardised, is_wide
 from .balanced import BalancedScore
 from .estimand import Estimand, Observed
@@ -71,6 +81,9 @@ def _varies_by_few_clusters(own: Array, controls: Features) -> bool:
             continue
         for j in range(own.shape[1]):
             values = weighted(own[:, j], controls.weights)
+            level = group_sums(values, clusters.codes, clusters.count)
+            if level @ level > CLUSTERED * sums_of_squares(values):  # spares reading the controls
+                return True
             totals = controls.matrix.group_sums(values, clusters.codes, clusters.count)
             by_row = controls.matrix.column_squares(values**2)
             if ((totals**2).sum(axis=0) > CLUSTERED * by_row).any():
@@ -89,8 +102,9 @@ def arm_influences(
     directions = side_by_side(*(each.directions() for each in plain))
     rows = directions * side_by_side(*(each.residual for each in plain))
     scores = [each.score for each in repeat.solutions if isinstance(each.score, BalancedScore)]
-    if scores:  # their weights leave the learners nothing to make up for
-        shares = side_by_side(*(each.arm_weights for each in scores))
+    balancing = [each.arm_weights for each in scores if each.arm_weights is not None]
+    if balancing:  # these weights leave the learners nothing to make up for
+        shares = side_by_side(*balancing)
     else:
         shares = directions * _response(repeat, data, estimand, None)
         for learned in repeat.learned:
