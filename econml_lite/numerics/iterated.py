@@ -252,7 +252,8 @@ def _fisher(family: Family, index: Array, y: Array) -> tuple[Array, Array]:
 class Step:
     point: Point  # where it led
     index: Array  # at that point
-    gain: float  # the fall in the loss; NaN for an unpenalised step too short to need checking
+    loss: float  # there, with any penalty; NaN for an unpenalised step too short to need checking
+    gain: float  # the fall in the loss
     move: Array  # the change in each row's index, before any shortening
     outward: float  # the largest move towards an outcome that no index can reach
     other: float  # the largest move of any other kind
@@ -288,7 +289,7 @@ def newton_steps(
                 reached = likelihood.index(trial)
             else:
                 return
-        yield Step(trial, reached, best - loss, move, outward, other)
+        yield Step(trial, reached, loss, best - loss, move, outward, other)
         point, index, best = trial, reached, loss
 
 

@@ -15,6 +15,7 @@ from .standardised import Standardised
 
 LEAST_CURVATURE = 1e-9  # for an even target; a rare one has a smaller loss, and needs less
 LAST_MOVE = 1e-3  # of any row's index; Newton's next would be less than its square
+SEPARATED = 1e-5  # of the loss; with less left, every row is predicted, and steps only crawl
 WORTH_TAKING = 0.6  # the share of rows in use, below which a copy of them saves time
 
 
@@ -60,13 +61,16 @@ def logistic(
     if not 1e-9 < share < 1 - 1e-9:  # a single class leaves nothing to explain
         return start.coef
     # The loss converges even where a cell holds one class and its coefficient cannot.
-    tolerance = 1e-10 * likelihood.loss(likelihood.index(start))
+    loss_of_mean = likelihood.loss(likelihood.index(start))
+    tolerance = 1e-10 * loss_of_mean
     if near is not None:
         start = min(
             start, Point(near), key=lambda p: likelihood.loss(likelihood.index(p)) + penalty(p)
         )
     for step in newton_steps(likelihood, start, solve, penalty, tolerance):
         if step.gain <= tolerance or max(step.outward, step.other) < LAST_MOVE:
+            return step.point.coef
+        if step.loss < SEPARATED * loss_of_mean:
             return step.point.coef
     raise DataError("The logistic regression did not converge. Try learner='lasso'.")
 

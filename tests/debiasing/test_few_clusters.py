@@ -11,6 +11,8 @@ import econml_lite as el
 from econml_lite.debiasing.standard_errors import influence_of, influences_in
 from econml_lite.learning.features import Features
 from econml_lite.learning.process import Question, TunedKernels
+from econml_lite.numerics.logistic import logistic
+from econml_lite.numerics.matrix import Matrix
 from econml_lite.reading import partitions as sources
 
 
@@ -158,3 +160,13 @@ def test_the_default_does_not_learn_the_clusters_by_heart_from_a_trait():
 def test_a_constant_effect_has_the_fits_own_error(estimand):
     fit = dml("y ~ d | x", states(), estimand=estimand, repeats=3)
     assert fit.cate("~ 1").se.iloc[0] == pytest.approx(fit.se["d"])
+
+
+@pytest.mark.parametrize("seed", [181, 346, 379, 535])
+def test_a_propensity_settles_when_the_clusters_traits_only_just_separate_the_arms(seed):
+    generator = np.random.default_rng(seed)
+    g = np.repeat(np.arange(16), 3 + generator.lognormal(3, 1.1, 16).astype(int))
+    traits = generator.normal(size=(16, 4))[g]
+    x = generator.normal(size=len(g)) + generator.normal(size=16)[g]
+    matrix, treated = Matrix.with_intercept(np.c_[traits, x]), 1.0 * (g < 8)
+    np.testing.assert_allclose(expit(matrix.matvec(logistic(matrix, treated))), treated, atol=0.01)
