@@ -58,7 +58,7 @@ class ClusterGrams:
         """From columns that end with y and d, to ones that end with d and y - d coef."""
         k = len(coef)
         mix = np.zeros((self.grams.shape[1], k + 1))
-        mix[-k:, :k], mix[-k - 1 :, k] = np.eye(k), np.r_[1, -coef]
+        mix[-k - 1 :] = np.c_[np.eye(k + 1, k, -1), np.r_[1, -coef]]
         return self.combined(mix)
 
 

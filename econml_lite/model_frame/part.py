@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,10 @@ class Part:
 
     def __len__(self) -> int:
         return len(self.columns)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle leaves out the columns that the variables can give again."""
+        return {key: value for key, value in vars(self).items() if key not in ("array", "sparse")}
 
     @cached_property
     def names(self) -> list[str]:

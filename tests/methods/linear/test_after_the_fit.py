@@ -315,3 +315,14 @@ def test_a_panels_years_are_adjusted_for_however_they_are_spelt(data, units):
     assert spelt.coef["d"] == close(absorbed.coef["d"])
     assert "year marks the periods of a panel" in str(spelt)
     assert spelt.roles["Controls"] == ["x", "kind"]
+
+
+def test_fitted_values_do_not_depend_on_the_clusters():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(3000, 6))).add_prefix("x")
+    data = data.assign(d=data.x0 + rng.normal(size=3000), g=rng.integers(20, size=3000))
+    data["y"] = data.d + data.x0 + data.x1 + data.x2 + rng.normal(size=3000)
+    formula = "y ~ d | x0 + x1 + x2 + x3 + x4 + x5"
+    plain, clustered = (el.post_lasso(formula, data, cluster=each) for each in (None, "g"))
+    np.testing.assert_allclose(clustered.fitted, plain.fitted)
+    np.testing.assert_allclose(clustered.predict(data), plain.fitted)
