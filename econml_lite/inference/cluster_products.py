@@ -3,7 +3,7 @@
 There are too many pairs of clusters to store, so the products are kept in factors.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +19,7 @@ PAIR_CELLS = 2**21
 MOST_CELLS = 2**24
 MOST_PAIRED = 2**13  # clusters times estimates
 MOST_PRODUCTS = 1e9  # for an exact joint test
+MOST_DRAWS, FEWEST_DRAWS = 64, 8  # of signs, for a joint test whose products do not fit in memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,9 @@ class Products:
             cells=cells and cells._replace(values=cells.values[:, used] @ mix.T),
         )
 
+    def in_batches(self, combinations: Array) -> Iterator["Products"]:
+        yield self.combined(combinations)
+
     def moments(self, combinations: Array, variances: Array) -> Array:
         tally = Tally(self.count, variances)
         tally.add(self.combined(combinations))
@@ -92,6 +96,44 @@ def can_spread(count: int, n_columns: int, n_levels: int, k: int) -> bool:
     if count * k > MOST_PAIRED:
         n_columns += n_levels
     return count * (n_columns + k) * k <= MOST_CELLS
+
+
+def spread_in_passing(batches: Iterable[Products]) -> float:
+    """`Products.spread`, with only one batch in memory at a time.
+
+    Each cluster's own term is exact. The smaller sum over pairs is estimated without bias: give the
+    clusters two sets of random signs, and in the square of the signed sum of the m_g'm_h only each
+    term's own square has a mean.
+    """
+    generator, own, draws = np.random.default_rng(0), 0.0, 0
+    for batch in batches:
+        (count, width, k), cells, blocks = batch.reach.shape, batch.cells, batch.blocks()
+        if not draws:
+            signs = np.r_[batch.signs, -np.ones(cells.n_levels if cells else 0)]
+            draws = int(np.clip(MOST_CELLS // (len(signs) * k), FEWEST_DRAWS, MOST_DRAWS))
+            sums = np.zeros((draws, len(signs), k))
+            traces, neighbours = np.zeros((draws, draws)), np.zeros((draws - 1, k, k))
+        own += spread_of(blocks)
+        flips = generator.choice([-1.0, 1.0], (count, draws)).T
+        sums[:, :width] += np.tensordot(flips, batch.reach, 1)
+        same = _signed_gram(batch.reach.mT, batch.signs)  # a cluster with itself is no pair
+        if cells:
+            clusters, each = cells.clusters, np.split(cells.values, np.cumsum(cells.sizes[:-1]))
+            same -= np.array([values.T @ values for values in each])
+            places, shape = (
+                (cells.levels, np.arange(len(clusters))),
+                (cells.n_levels, len(clusters)),
+            )
+            table = sparse.csc_array((np.ones(len(clusters)), places), shape)
+            for total, flip in zip(sums, flips, strict=True):
+                total[width:] += table @ (cells.values * flip[clusters, None])
+        traces -= flips * np.einsum("gii->g", same) @ flips.T
+        neighbours -= np.tensordot(flips[1:] * flips[:-1], same, 1)
+    signed = sums * signs[:, None]
+    traces += signed.reshape(draws, -1) @ sums.reshape(draws, -1).T
+    neighbours += signed[1:].mT @ sums[:-1]
+    between = _off_diagonal(traces) / draws + (neighbours * neighbours.mT).sum()
+    return own + max(between / (draws - 1), 0)
 
 
 class Tally:

@@ -11,6 +11,7 @@ from ..numerics.absorb import absorb
 from ..numerics.category import Category, disjoint_columns
 from ..numerics.grouped_gram import grouped_gram
 from ..numerics.leave_out import Batch, ByGrams, ByRows
+from ..numerics.leave_out_effects import LargeEffects, concentration, n_layers
 from ..numerics.leave_out_levels import ByLevels
 from ..numerics.matrix import Matrix, PartitionedMatrix, check_memory
 from ..numerics.partitioned import Partitioned, by_row, summed
@@ -27,6 +28,11 @@ THIN_LEVELS = 100  # with fewer rows than this for each, dummies matter enough t
 FEWEST_LEVELS = 16
 FREE_ROWS = 2**16  # up to here, any number of levels takes no time
 MOST_PAIRED = 2**11  # clusters or levels, whichever are fewer
+# Holding an effect errs by about the share of a level that leaves with a cluster, at worst.
+HARMLESS_SHARE = 0.03  # from here on, it is estimated afresh within these wider limits
+MOST_TABLE_CELLS = 2**24
+MOST_TABLE_PRODUCTS = 3e10
+MOST_REFITS = 512  # clusters times estimates, where the tables are beyond those limits
 BATCH_CELLS = 2**19
 LOT = 32  # estimates at a time, since all of them for every cluster may not fit in memory
 UNSEEN_SHARE = 1e-6
@@ -38,6 +44,7 @@ class ClusteredRegression:
 
     An effect nested in the clusters leaves with its cluster, and so needs no column. One that
     crosses them gets columns or, if it is too large, is `held` at its estimate from all the rows.
+    `large` effects come before the spans too, in place of a category.
     """
 
     spans: Sequence[Orthonormal]
@@ -48,9 +55,31 @@ class ClusteredRegression:
     category: Category | None = None
     is_turned: bool = False  # whether the category was taken out of one of the spans
     turn: Array | None = None  # to Q's coordinates from the regressors', if they held the category
+    large: LargeEffects | None = None
+    holding_matters: bool = False  # whether what is held is known not to be harmless
 
     @classmethod
     def of(
+        cls, influence: Influence, regressors: Orthonormal, clusters: Groups
+    ) -> "ClusteredRegression":
+        """With no effect held whose holding could matter, as far as that is affordable."""
+        found = cls.quickly(influence, regressors, clusters)
+        spans = _spans(influence, regressors)
+        if not found.held or not spans or influence.asymptotic:
+            return found
+        exact = _worth_estimating(influence, spans, clusters, found.held)
+        if exact is None:
+            return found
+        if not any(effect in exact for effect in found.held):
+            return replace(found, holding_matters=True)
+        large = LargeEffects.of(exact[-1], exact[:-1], influence.weights)
+        held = [effect for effect in influence.effects if effect not in exact]
+        return cls(
+            spans, influence.weights, clusters, held, large=large, holding_matters=bool(held)
+        )
+
+    @classmethod
+    def quickly(
         cls, influence: Influence, regressors: Orthonormal, clusters: Groups
     ) -> "ClusteredRegression":
         """With the largest category, among the effects or the columns, set apart if that pays."""
@@ -120,6 +149,8 @@ class ClusteredRegression:
     @cached_property
     def root(self) -> Array:
         root = block_diag(*(span.root for span in self.spans))
+        if self.large and self.large.others:
+            return block_diag(self.large.root, root)
         if self.overlap is not None:
             levels, k = self.overlap.shape
             spectrum, vectors = np.linalg.eigh(np.eye(levels) - self.overlap @ self.overlap.T)
@@ -129,12 +160,13 @@ class ClusteredRegression:
 
     @property
     def rank(self) -> int:
-        """Of the spans."""
+        """Of all but the levels."""
         return self.root.shape[1]
 
     @property
     def n_levels(self) -> int:
-        return self.category.count if self.category else 0
+        levels = self.category or self.large
+        return levels.count if levels else 0
 
     def padded(self, mix: Array) -> Array:
         """Combinations of the regressors, as combinations of all the columns."""
@@ -169,7 +201,7 @@ class ClusteredRegression:
         """
         parts = [*(span.matrix for span in self.spans), Matrix.of(outcomes)]
         root = block_diag(self.root, np.eye(outcomes.shape[1]))
-        if self.category:
+        if self.n_levels:
             yield from self._by_levels(chosen, parts, root, power, known)
             return
         small = chosen & (self.clusters.sizes < self.rank) & (not isinstance(outcomes, Partitioned))
@@ -199,18 +231,22 @@ class ClusteredRegression:
     def _by_levels(
         self, chosen: Array, parts: Sequence[Matrix], root: Array, power: float, known: Array | None
     ) -> Iterator[tuple[Array, Batch]]:
-        assert self.category is not None
         members = np.flatnonzero(chosen)
         grams = self._grams(members, parts, known)
-        cells, shares = self.category.in_groups(
-            self._positions(members), len(members), parts, self.weights
-        )
+        groups, axes = (self._positions(members), len(members), parts, self.weights), None
+        if self.large:
+            cells, shares, axes, grams = self.large.in_groups(*groups, grams)
+        else:
+            assert self.category is not None
+            cells, shares = self.category.in_groups(*groups)
+        depth = 1 if axes is None else axes.shape[1]
         sums = cells.values @ root
         for batch, at, real in _padded(cells.sizes, len(root), max(len(root), LOT)):
             own = sums[at]
             own[~real] = 0
             pieces = cells.levels[at], shares[at] * real, own, _turned(grams[batch], root)
-            yield members[batch], ByLevels(*pieces, cells.n_levels, self.rank, power)
+            turns = None if axes is None or depth == 1 else axes[at[:, ::depth] // depth]
+            yield members[batch], ByLevels(*pieces, cells.n_levels, self.rank, power, turns)
 
     def _padded_rows(
         self, chosen: Array, parts: Sequence[Matrix], root: Array
@@ -246,6 +282,47 @@ def _nested_and_crossing(
 ) -> tuple[list[Groups], list[Groups]]:
     nested = [effect for effect in effects if effect is clusters or effect.nested_in(clusters)]
     return nested, sorted((e for e in effects if e not in nested), key=lambda e: e.count)
+
+
+def _worth_estimating(
+    influence: Influence, spans: Sequence[Orthonormal], clusters: Groups, held: Sequence[Groups]
+) -> list[Groups] | None:
+    """The effects that can be estimated afresh, with the largest last, if holding could matter."""
+    nested, crossing = _nested_and_crossing(influence.effects, clusters)
+    rank, n_rows = sum(span.rank for span in spans), influence.n_rows
+    n_cells = {effect: effect.count for effect in influence.effects}  # at least
+
+    def n_columns(effect: Groups) -> int:
+        return effect.count * n_layers(effect)
+
+    def is_affordable(effects: Sequence[Groups], most: float = MOST_TABLE_PRODUCTS) -> bool:
+        *smaller, largest = sorted(effects, key=n_columns)
+        dummies = sum(map(n_columns, smaller))
+        cells, width = n_cells[largest] * n_layers(largest), rank + dummies
+        return (
+            min(n_columns(largest), clusters.count) <= MOST_PAIRED
+            and clusters.count * width**2 <= MOST_GRAM_CELLS
+            and cells * dummies <= MOST_TABLE_CELLS
+            and (cells + 3 * clusters.count * width) * width**2 <= most + n_rows * rank**2
+        )
+
+    is_hopeless = not any(is_affordable([*nested, effect]) for effect in held)
+    if is_hopeless and clusters.count > MOST_REFITS:
+        return None
+    regressors, weights, shares = spans[-1], influence.weights, {}
+    leverage = weighted(regressors.matrix.row_squares(regressors.root), weights)
+    for effect in crossing:
+        shares[effect], n_cells[effect] = concentration(effect, clusters, weights, leverage)
+    every = sorted(influence.effects, key=n_columns)
+    if with_slopes(every) and n_rows <= FREE_ROWS and is_affordable(every, 10 * MOST_PRODUCTS):
+        return every
+    if max(shares.values()) <= HARMLESS_SHARE:
+        return None
+    exact = list(nested)  # even a harmless effect changes what the others' columns are
+    for effect in sorted(crossing, key=lambda each: -shares[each]):
+        if is_affordable([*exact, effect]):
+            exact.append(effect)
+    return sorted(exact, key=n_columns)
 
 
 def _can_afford(width: int, clusters: Groups) -> bool:

@@ -107,8 +107,11 @@ class Deletions:
         return self.effects(combinations).moments
 
     def combined(self, combinations: Array) -> Products:
-        terms = self._terms(combinations, self._directions(combinations))
-        return Products.joined([products for *_, products in terms])
+        return Products.joined(list(self.in_batches(combinations)))
+
+    def in_batches(self, combinations: Array) -> Iterator[Products]:
+        for *_, products in self._terms(combinations, self._directions(combinations)):
+            yield products
 
     def _directions(self, combinations: Array) -> Array:
         used = np.flatnonzero(combinations.any(axis=0))

@@ -12,10 +12,11 @@ from functools import cached_property
 import numpy as np
 
 from ..numerics.rows import Array
-from .cluster_products import Products, spread_of
+from .cluster_products import Products, spread_in_passing, spread_of
 from .deletions import Deletions
 
 UNSEEN = 1e-12
+MOST_IN_PASSING = 512  # estimates, of which a batch of clusters holds every pair
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,15 +82,22 @@ class QuadraticForm:
     def has_joint_df(self) -> bool:
         """Whether the products of all the estimates are worth finding, and fit in memory."""
         k = len(self.value)
-        return 1 < k < self.terms.count + self.n_light and self.terms.can_combine(k)
+        fits = k <= MOST_IN_PASSING or self.terms.can_combine(k)
+        return 1 < k < self.terms.count + self.n_light and fits
 
     @cached_property
-    def _products(self) -> Products:
+    def _products(self) -> Products | None:
+        """Those of every cluster, if they fit in memory together."""
+        if not self.terms.can_combine(len(self.value)):
+            return None
         return self.terms.combined(self.combinations)
 
     @cached_property
     def _mean(self) -> Array:
-        return self._products.blocks().sum(axis=0) + self.light + UNSEEN * self.target
+        batches = [self._products] if self._products else self.terms.in_batches(self.combinations)
+        return (
+            sum(each.blocks().sum(axis=0) for each in batches) + self.light + UNSEEN * self.target
+        )
 
     def scaling(self) -> Array:
         """T such that T V T' has the right mean, whatever the estimates' units."""
@@ -106,7 +114,10 @@ class QuadraticForm:
 
     def df(self) -> float:
         k, whiten = len(self.value), _whitener(self._mean)
-        spread = self._products.combined(whiten).spread()
+        if self._products:
+            spread = self._products.combined(whiten).spread()
+        else:
+            spread = spread_in_passing(self.terms.in_batches(whiten @ self.combinations))
         spread += spread_of(whiten @ self.light @ whiten.T) / max(self.n_light, 1)
         return float(np.clip(k * (k + 1) / max(spread, 1e-300), 1, self.terms.count + self.n_light))
 

@@ -111,7 +111,7 @@ def _by_cluster(influence: Influence, clusters: Groups) -> tuple[Array, Array]:
     suspects = large | (shares > SUSPECT_SHARE).any(axis=1)
     alone = np.zeros(influence.n_estimates, dtype=bool)
     if suspects.any():
-        regression = ClusteredRegression.of(influence, influence.regressors, clusters)
+        regression = ClusteredRegression.quickly(influence, influence.regressors, clusters)
         alone = regression.unseen(suspects, influence.mix, influence.residual)
         alone |= is_dominated(regression, shares)
     return alone, 1 / (shares**2).sum(axis=0)

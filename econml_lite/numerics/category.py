@@ -46,7 +46,7 @@ class Category:
 
         Codes of `count` are left out.
         """
-        cells, keys = _in_order(codes * self.count + self.codes)
+        cells, keys = in_order(codes * self.count + self.codes)
         own, (groups, levels) = weighted(self.values, weights), np.divmod(keys, self.count)
         sums = np.hstack([part.group_sums(own, cells, len(keys)) for part in parts])
         squares, end = group_sums(own * self.values, cells, len(keys)), np.sum(groups < count)
@@ -54,7 +54,7 @@ class Category:
         return Cells(sizes, levels[:end], sums[:end], self.count), squares[:end]
 
 
-def _in_order(keys: Array) -> tuple[Array, Array]:
+def in_order(keys: Array) -> tuple[Array, Array]:
     """Each key's position among those that occur, and those, from the lowest."""
     if isinstance(keys, Partitioned):
         present = summed(np.unique, np.union1d)(keys)

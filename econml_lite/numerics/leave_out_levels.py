@@ -21,6 +21,8 @@ class ByLevels:
 
     Each cluster has a row of its `levels` and of its `shares` of them, padded with shares of zero.
     `sums` has those columns' products with the others and the outcomes, and `grams` has the rest.
+    Where a level has several columns, they come turned to each cell's `axes`, and no direction may
+    involve them.
     """
 
     def __init__(
@@ -32,7 +34,9 @@ class ByLevels:
         n_levels: int,
         rank: int,
         power: float,
+        axes: Array | None = None,
     ):
+        self.axes = axes
         self.levels, self.shares, self.n_levels, self.rank = levels, shares, n_levels, rank
         self.sums, self.grams, self.cross = sums, grams[:, :rank], sums[:, :, :rank]
         self.lone = shares >= LEVERAGE_OF_ONE  # a level inside one cluster leaves with it
@@ -51,7 +55,7 @@ class ByLevels:
         of_rest = 1 + np.linalg.norm(self.stretch.matrix - identity, axis=(1, 2))
         bound = (1 / self.room).max() + (of_rest * (1 + (slopes**2).sum(axis=(1, 2)))).max()
         nodes = []
-        for shift, weight in zip(*inverse_root_rule(1 / bound), strict=True):
+        for shift, weight in zip(*inverse_root_rule(1 / max(bound, 2)), strict=True):
             room = self.room + shift
             nodes.append((weight, room, np.linalg.inv((1 + shift) * identity - self._swept(room))))
         return nodes
@@ -78,6 +82,9 @@ class ByLevels:
         in_cells += self.shares[:, :, None] * of_levels
         of_levels -= in_cells
         squares = of_levels.mT @ in_cells + of_rest.mT @ reach
+        if self.axes is not None:  # clusters are compared in the levels' own columns
+            by_cell = in_cells.reshape(*self.axes.shape[:3], -1)
+            in_cells = (self.axes @ by_cell).reshape(in_cells.shape)
         real = self.shares > 0
         cells = Cells(real.sum(axis=1), self.levels[real], in_cells[real], self.n_levels)
         return LeftOut(products, squares, reach, alone, cells)

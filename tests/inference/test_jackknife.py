@@ -152,6 +152,7 @@ def test_effects_of_two_rows_that_cross_the_clusters_do_not_shrink_the_error(mon
     data = draw(clusters=30).iloc[:400].assign(pair=lambda rows: np.arange(len(rows)) // 2)
     exact = el.ols("y ~ d | fe(pair)", data, cluster="g").se["d"]
     monkeypatch.setattr(clustered_regression, "MOST_DUMMY_CELLS", 0)
+    monkeypatch.setattr(clustered_regression, "HARMLESS_SHARE", 1)
     assert el.ols("y ~ d | fe(pair)", data, cluster="g").se["d"] == pytest.approx(exact, rel=0.2)
 
 

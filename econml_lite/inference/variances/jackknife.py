@@ -18,6 +18,7 @@ from ...numerics.rows import Array, Groups, crossprod, side_by_side, take_rows, 
 from .. import support
 from ..deletions import Deletions
 from ..influence import Influence
+from ..refits import can_refit, refitted
 from ..satterthwaite import QuadraticForm
 from ..uncertainty import Caution, Uncertainty
 from .clustered import Clustered, two_way
@@ -155,13 +156,18 @@ def _leave_each_out(influence: Influence, clusters: Groups, kind: str) -> _Chang
         return _Changes(changes, np.ones(k), np.full(k, np.inf), None, np.zeros(k, bool), remarks)
 
     deletions = Deletions.of(influence, clusters, heavy, kind)
-    terms = deletions.effects(np.eye(k), with_moments=kind != "CR3")
+    regression = deletions.regression
+    is_refitted = regression.holding_matters and kind != "CR2" and can_refit(influence, clusters)
+    if is_refitted:
+        terms = refitted(influence, clusters)
+    else:
+        terms = deletions.effects(np.eye(k), with_moments=kind != "CR3")
     changes[heavy] = terms.changes[heavy]
     if influence.asymptotic:  # groups' intercepts and slopes that were fitted after the learners
         fitted = max(influence.partialled - max(parameters(influence.effects), 1), 0)
         changes[heavy] *= np.sqrt(influence.n_rows / max(influence.n_rows - fitted, 1))
-    alone, regression = terms.alone, deletions.regression
-    if regression.held:
+    alone = terms.alone
+    if regression.held and not is_refitted:
         remarks.append(HELD)
         if shares is None:
             shares = influence.shares_of(clusters)

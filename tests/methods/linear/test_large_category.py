@@ -87,12 +87,8 @@ def test_the_answer_is_that_of_the_dummies(controls, options, data):
     with dense_dummies():
         expected = el.ols(f"y ~ d | {controls}", data, **options)
     assert (fit._large is not None) == (controls not in SPARSE) or not options
-    is_approximate = "approximate" in str(fit)  # slopes then hold the effects that cross clusters
-    assert not is_approximate or controls in [*SLOPES_AND_MORE, SEVERAL[-1]]
+    assert "approximate" not in str(fit)
     columns = ["estimate", "std_error", "pvalue"]
-    if is_approximate:
-        assert fit.se["d"] == pytest.approx(expected.se["d"], rel=0.15)
-        columns = ["estimate"]
     np.testing.assert_allclose(fit.tidy()[columns], expected.tidy()[columns], rtol=1e-6)
     np.testing.assert_allclose(fit.residuals, expected.residuals, atol=1e-7)
     assert (fit.nobs, fit.rank, fit.df) == (expected.nobs, expected.rank, expected.df)

@@ -1,0 +1,141 @@
+"""Large effects and slopes by group that cross the clusters, against really refitting."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from test_many_columns import check, draw
+
+import econml_lite as el
+from econml_lite.inference import cluster_products, clustered_regression
+from econml_lite.methods.linear import large_category
+
+
+@pytest.fixture(autouse=True)
+def everything_is_large(monkeypatch):
+    monkeypatch.setattr(large_category, "FEWEST_LEVELS", 10)
+    monkeypatch.setattr(large_category, "FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr(large_category, "MOST_DUMMIES", 0)
+    monkeypatch.setattr(clustered_regression, "BATCH_CELLS", 3000)
+    for name in "FREE_ROWS", "MOST_DUMMY_CELLS", "MOST_PRODUCTS":
+        monkeypatch.setattr(clustered_regression, name, 0)
+
+
+@pytest.fixture(scope="module")
+def data():
+    """Level 3 of h is in one cluster, and level 5 has only one row outside cluster 0."""
+    data, generator = draw(9, 16, 260), np.random.default_rng(1)
+    data.loc[data.index[data.h == 5][1:], "g"] = 0
+    data["k"] = pd.Categorical(generator.integers(0, 13, len(data)))
+    data["half"] = pd.Categorical(2 * data.g + generator.integers(0, 2, len(data)))
+    data.loc[data.h == 7, "q"] = 1.0
+    return data
+
+
+@pytest.mark.parametrize(("vcov", "weights"), [("robust", None), ("robust", "w"), ("CR2", "w")])
+@pytest.mark.parametrize(
+    ("controls", "dummies"),
+    [
+        ("fe(h)", "h"),
+        ("h * x", "h * x"),
+        ("h * (x + q) + local", "h * (x + q) + local"),
+        ("h * x + fe(year)", "h * x + year"),
+        ("h * x + k * q", "h * x + k * q"),
+        ("h * x + fe(g)", "h * x + factor(g)"),
+        ("half * x + fe(k)", "half * x + k"),
+        ("x + fe(h) + fe(k) + fe(year)", "x + h + k + year"),
+        ("fe(half) + fe(h)", "half + h"),
+    ],
+)
+def test_the_errors_are_those_of_refitting(controls, dummies, vcov, weights, data):
+    fit = el.ols(f"y ~ d + z | {controls}", data, cluster="g", weights=weights, vcov=vcov)
+    assert fit._large or "*" not in controls
+    check(fit, data, f"d + z + {dummies}", None, weights, vcov)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize(
+    ("controls", "dummies"),
+    [
+        ("fe(h) + fe(k)", "h + k"),
+        ("x + fe(half) + fe(h) + fe(year)", "x + half + h + year"),
+        ("h * (x + q) + fe(k)", "h * (x + q) + k"),
+    ],
+)
+def test_effects_too_large_for_tables_are_refitted(controls, dummies, weights, data, monkeypatch):
+    formula, options = f"y ~ d + z + local | {controls}", {"cluster": "g", "weights": weights}
+    expected = el.ols(formula, data, **options).test("d = z = 0").pvalue
+    monkeypatch.setattr(clustered_regression, "MOST_TABLE_CELLS", 0)
+    fit = el.ols(formula, data, **options)
+    check(fit, data, f"d + z + local + {dummies}", None, weights)
+    assert fit.test("d = z = 0").pvalue == pytest.approx(expected, rel=1e-6)
+    assert "approximate" in el.ols(formula, data, vcov="CR2", **options).summary()
+
+
+@pytest.mark.parametrize("most", [0, 2**24])
+def test_the_first_stage_is_refitted_too(most, data, monkeypatch):
+    monkeypatch.setattr(clustered_regression, "MOST_TABLE_CELLS", most)
+    fit = el.ols("y ~ d + x | fe(h) + fe(k) | z + q + local", data, cluster="g")
+    check(fit, data, "d + x + h + k", "z + q + local + h + k")
+    fit = el.ols("y ~ d | h * x + fe(k) | z + q", data, cluster="g", weights="w")
+    check(fit, data, "d + h * x + k", "z + q + h * x + k", "w")
+
+
+@pytest.mark.parametrize(
+    ("method", "formula"),
+    [
+        ("ols", "y ~ d + z | h * x"),
+        ("poisson", "I(round(abs(y))) ~ d + z | x + fe(h) + fe(k)"),
+        ("logit", "I(y > 0) ~ q + z | fe(half) + fe(k)"),
+        ("post_lasso", "y ~ d + z | x + q + fe(h) + fe(k)"),
+    ],
+)
+@pytest.mark.parametrize("most", [0, 2**24])
+def test_other_methods_and_joint_tests_match_dummies(method, formula, most, data, monkeypatch):
+    monkeypatch.setattr(clustered_regression, "MOST_TABLE_CELLS", most)
+    data = data.assign(z=data.z.mask(data.index % 40 == 9))
+    fit = el.fit(formula, data, method, cluster="g", weights="w")
+    found = fit.tidy(), fit.test(list(fit.coef.index)).pvalue
+    monkeypatch.undo()
+    fit = el.fit(formula, data, method, cluster="g", weights="w")
+    pd.testing.assert_frame_equal(found[0], fit.tidy(), rtol=1e-6)
+    assert found[1] == pytest.approx(fit.test(list(fit.coef.index)).pvalue, rel=1e-6)
+
+
+@pytest.mark.parametrize("estimator", ["liml", "gmm"])
+def test_tables_and_refits_agree_for_other_estimators(estimator, data, monkeypatch):
+    formula, options = "y ~ d | x + fe(h) + fe(k) | z + q", {"cluster": "g", "estimator": estimator}
+    expected = el.ols(formula, data, **options)
+    monkeypatch.setattr(clustered_regression, "MOST_TABLE_CELLS", 0)
+    fit = el.ols(formula, data, **options)
+    for found, wanted in (fit, expected), (fit.controls, expected.controls):
+        pd.testing.assert_frame_equal(found.tidy(), wanted.tidy(), rtol=1e-6)
+
+
+def test_partitions_give_the_same(data, tmp_path):
+    data, formula = data.astype(dict.fromkeys(["h", "k"], int)), "y ~ d | x + fe(h) + fe(k)"
+    for part in range(2):
+        data[part::2].to_parquet(tmp_path / f"{part}.parquet")
+    fits = [el.ols(formula, each, cluster="g", weights="w") for each in (data, tmp_path)]
+    pd.testing.assert_frame_equal(fits[0].tidy(), fits[1].tidy(), rtol=1e-7)
+
+
+def test_only_an_effect_that_no_cluster_holds_much_of_is_held(monkeypatch):
+    data = draw(300, 5, 4000)
+    held = el.ols("y ~ d | x + fe(h)", data, cluster="g")
+    assert "approximate" in held.summary()
+    assert held.se["d"] == pytest.approx(el.ols("y ~ d | x + h", data, cluster="g").se["d"], 0.03)
+    data["h"] = np.where(data.index % 3, data.g % 40, data.h.astype(int))
+    formula = "y ~ d | x + fe(h)"
+    assert "approximate" not in el.ols(formula, data, cluster="g").summary()
+
+
+@pytest.mark.parametrize("formula", ["y ~ d + h + k", "y ~ h | d + fe(k)"])
+def test_a_joint_test_too_large_for_memory_keeps_its_degrees_of_freedom(formula, monkeypatch):
+    data = draw(80, n=900).assign(k=lambda rows: pd.Categorical(rows.index % 23))
+    fit, tested = el.ols(formula, data, cluster="g"), [f"h[{j}]" for j in range(4, 20)]
+    exact = fit.test(tested)
+    monkeypatch.setattr(cluster_products, "MOST_CELLS", 0)
+    monkeypatch.setattr(cluster_products, "FEWEST_DRAWS", cluster_products.MOST_DRAWS)
+    found = fit.test(tested)
+    assert found.statistic != exact.statistic
+    assert found.statistic == pytest.approx(exact.statistic, rel=0.005)
