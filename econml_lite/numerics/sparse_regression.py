@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from .absorb import without_remnants
 from .least_squares import SHARE_OF_SPREAD, LeastSquares, negligible
 from .matrix import Matrix
 from .rows import Array, Groups, sums_of_squares, typical_row, weighted
@@ -124,8 +125,8 @@ class SparseRegressors:
         lengths = np.sqrt(sums_of_squares(dense, weights))
         level = centre if self.matrix.shift is None else self.matrix.shift[~self.is_sparse]
         floor = negligible(lengths, np.abs(level) * np.sqrt(weights.sum()))
-        # An absorbed column must not live on as rounding error.
-        left *= (np.sqrt(sums_of_squares(left, weights)) > floor) & ~dropped[~self.is_sparse]
+        left = without_remnants(left, floor, weights)
+        left *= ~dropped[~self.is_sparse]
         within = LeastSquares(Matrix(np.asfortranarray(left)), left[:, :0], weights)
         return SparseRegression(self, columns, factored, means, lengths, within)
 
