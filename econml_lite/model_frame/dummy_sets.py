@@ -65,7 +65,9 @@ def sparse_matrix(
     A solver that gains more from sparsity than one regression does may ask for it from `fewest`.
     """
     fewest_cells = FEWEST_CELLS * fewest / MANY_COLUMNS if fewest else FEWEST_CELLS
-    cells = variables.n_stored * len(columns)
+    # Such a solver builds every row, even where they repeat.
+    n_rows = len(variables.index) if fewest and variables.index is not None else variables.n_stored
+    cells = n_rows * len(columns)
     if len(columns) < (fewest or FEWEST_COLUMNS) or cells < fewest_cells:
         return None
     large = [each for each in dummy_sets(columns) if len(each.positions) >= FEWEST_IN_A_SET]
