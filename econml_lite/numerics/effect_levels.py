@@ -20,6 +20,7 @@ from .rows import (
     extremes,
     row_blocks,
     side_by_side,
+    take_rows,
 )
 from .threads import in_shares, in_threads, shares
 
@@ -28,7 +29,8 @@ MAX_STEPS = 10_000
 MAX_SHORT_SIDE = 600
 MAX_DENSE_CELLS = 2**26
 SINGULAR = 1e-11  # an eigenvalue or pivot of the scaled Gram matrix, below which it counts as zero
-UNEVEN = 1e8  # a ratio of weights, beyond which conjugate gradients overlook the lightest rows
+UNEVEN = 1e8  # a ratio of weights, beyond which conjugate gradients may overlook the lightest rows
+FOUND = 1e-7  # the error allowed in any row of a known column, however light the row
 PASSES = 60  # over the rows, after which conjugate gradients have cost what `within` would
 
 
@@ -130,7 +132,7 @@ def _by_conjugate_gradients(
     from scipy.sparse.linalg import LinearOperator, cg
 
     lightest, heaviest = (1, 1) if weights is None else extremes(weights)
-    if heaviest > UNEVEN * lightest:
+    if lightest == 0:
         return None
     (units, *others), n_rows = effects, len(effects[0].codes)
     pairs = list(combinations(effects, 2))
@@ -160,6 +162,11 @@ def _by_conjugate_gradients(
     # All the columns make one system, so that each step reads the links once.
     unit_sums = np.ascontiguousarray(sums[0] / root)
     cross = scale * (np.vstack(sums[1:]) - back(lambda j: unit_sums[runs[j]]))
+    probe = None
+    if heaviest > UNEVEN * lightest:  # a column with known levels shows whether any is overlooked
+        size = np.linalg.norm(root) ** -1
+        probe = size * np.random.default_rng(0).normal(size=(len(scale), 1))
+        cross = np.hstack([cross, scale * (gram @ probe - links.T @ (links @ probe))])
     system = LinearOperator((cross.size, cross.size), times_gram, dtype=float)
     steps = 1 + PASSES * n_rows * len(others) // (links.nnz + gram.nnz)
     if isinstance(units.codes, Partitioned):  # `within` cannot take over
@@ -168,8 +175,21 @@ def _by_conjugate_gradients(
     if unfinished:
         return None
     coef = scale * found.reshape(cross.shape)
+    if probe is not None:
+        coef, error = coef[:, :-1], (coef[:, -1:] - probe) / size
+        if (
+            not _largest_in_a_row(effects, [-(links @ error) / root, *_split(error, others)])
+            < FOUND
+        ):
+            return None
     explained = np.vstack(in_threads(lambda piece: piece @ coef, pieces, n_rows))
     return [(unit_sums - explained) / root, *_split(coef, others)]
+
+
+def _largest_in_a_row(effects: Sequence[Groups], levels: Sequence[Array]) -> float:
+    """The size of the largest sum of a row's levels."""
+    parts = (take_rows(own[:, 0], g.codes) for own, g in zip(levels, effects, strict=True))
+    return float(np.abs(extremes(reduce(operator.add, parts))).max())
 
 
 def _rows_of(table: sparse.csr_array, rows: slice) -> sparse.csr_array:

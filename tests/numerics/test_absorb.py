@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from econml_lite.numerics import effect_levels
 from econml_lite.numerics.absorb import absorb
 from econml_lite.numerics.rows import Groups
 
@@ -32,3 +33,24 @@ def test_two_large_effects_leave_nothing_in_any_group(weighted, copies):
     for groups in effects:
         totals = np.bincount(groups.codes, left[:, 0] * (1 if weights is None else weights))
         np.testing.assert_allclose(totals, 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("light", ["scattered", "a whole level", "the only links"])
+def test_light_rows_need_the_slow_solver_only_if_the_quick_one_misses_them(light, monkeypatch):
+    rng, n_rows = np.random.default_rng(2), 6000
+    codes = [rng.integers(count, size=n_rows) for count in (200, 30, 20)]
+    is_light = {
+        "scattered": rng.random(n_rows) < 0.05,
+        "a whole level": codes[1] == 0,
+        "the only links": (codes[0] < 100) != (codes[1] < 15),
+    }[light]
+    weights = np.where(is_light, 1e-13, rng.uniform(0.5, 2, n_rows))
+    of_effects = sum(rng.normal(size=200)[each] for each in codes)
+    calls, slow = [], effect_levels.by_within
+    monkeypatch.setattr(effect_levels, "by_within", lambda *args: calls.append(1) or slow(*args))
+    levels = absorb([of_effects], [Groups(each, each.max() + 1) for each in codes], weights).levels
+
+    assert bool(calls) == (light == "the only links")
+    found = sum(own[each, 0] for own, each in zip(levels, codes, strict=True))
+    checked = ~is_light if calls else slice(None)
+    np.testing.assert_allclose(found[checked], of_effects[checked], atol=1e-7)
