@@ -15,6 +15,10 @@ class Family:
     top = 1.0  # the largest outcome; the smallest is zero
     is_canonical = True  # then the curvature does not depend on the outcome
 
+    def __reduce__(self) -> str:
+        """Each family is one object, named below, and a pickle or a copy must give that one."""
+        return self.name.upper()
+
     def mean(self, index: Array) -> Array:
         raise NotImplementedError
 

@@ -37,6 +37,7 @@ MAX_HALVINGS = 50
 MAX_RESIDUAL = 1e9  # a larger working residual would swamp the tolerance of the fixed effects
 LEAST_LEFT = 1e-2  # of a column's length, once the effects and earlier columns are taken out
 MOST_CROSSING = 3000  # columns left to factor beside slopes by group, unless those are even more
+PERFECT = 1e-9  # a fitted mean this near the outcome has no say in the estimates
 # These four are changes in a row's index.
 SAFE = 0.2  # so short a step barely changes the curvature, and is sure to lower the loss
 SETTLED = 3e-4  # the error left after a step is about half the square of the step
@@ -148,6 +149,10 @@ class Likelihood:
 
     def loss(self, index: Array) -> float:
         return float(_total_loss(self.family, index, self.y, self.weights))
+
+    def is_perfect(self, index: Array) -> Array:
+        """A mask of the rows that are fitted all but exactly."""
+        return np.abs(by_row(self.family.mean)(index) - self.y) < PERFECT
 
     def working(self, index: Array, floor: float = TINY) -> tuple[Array, Array]:
         """The outcome and the weights of the regression that gives Newton's step."""
@@ -305,12 +310,18 @@ def maximise(likelihood: Likelihood) -> Maximum:
         found, cells = maximise(distinct), likelihood.regressors.matrix.index
         separated = None if found.separated is None else found.separated[cells]
         return Maximum(found.point, found.index[cells], separated)
+    step = None
     for step in newton_steps(likelihood, likelihood.start()):
         if max(step.outward, step.other) < SETTLED:
             return Maximum(step.point, step.index)
         if step.outward > RUNNING and step.other < STILL:
             outward = _outward(step.move, likelihood.y, likelihood.family.top)
             return Maximum(step.point, step.index, outward > RUNNING)
+    if step is not None:
+        # A maximum may lie so far in the tails that rounding hides it. That acts as separation.
+        moving = np.abs(step.move) >= SETTLED
+        if not sums(moving & ~likelihood.is_perfect(step.index)):
+            return Maximum(step.point, step.index, moving)
     raise DataError(
         f"The {likelihood.family.name} regression did not converge. Some rows may be predicted "
         "almost perfectly: look for extreme values and rare categories, or use fewer terms."

@@ -21,12 +21,10 @@ from ...numerics.families import Family
 from ...numerics.iterated import Likelihood, Point, Regressors, maximise
 from ...numerics.least_squares import LeastSquares
 from ...numerics.matrix import Matrix
-from ...numerics.partitioned import Partitioned, by_row
+from ...numerics.partitioned import Partitioned
 from ...numerics.rows import Array, Groups, group_sums, side_by_side, sums, take_rows
 from ...numerics.sparse_regression import SparseRegression
 from .groups import short_categories
-
-PERFECT = 1e-9  # a fitted mean this near the outcome has no say in the estimates
 
 
 def column_names(design: Design) -> list[str]:
@@ -192,7 +190,7 @@ def estimate(rows: Remaining, family: Family, drop_singletons: bool) -> tuple[Re
             found = Estimate(likelihood, point, index, *likelihood.linearised(index))
             if not _has_lost_columns(found, design):
                 return rows, found.without_redundant_columns()
-            separated = np.abs(by_row(family.mean)(found.index) - design.y) < PERFECT
+            separated = likelihood.is_perfect(index)
         if not sums(separated):
             raise DataError("The outcome's fitted means differ too widely in size to be computed.")
         left = np.logical_not(separated)

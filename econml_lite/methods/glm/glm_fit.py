@@ -1,7 +1,7 @@
 """The result of a logit, probit or Poisson regression."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -24,7 +24,7 @@ from ...numerics.rows import Array, means, sums
 from ...report.grid import Grid
 from ...report.numbers import decimals, number
 from ..linear.prediction import fixed_effects
-from .estimation import Estimate, Remaining
+from .estimation import Estimate, Remaining, likelihood_of
 from .existence import Columns, predictor
 from .groups import lagged_outcome
 from .incidental import Correction
@@ -107,6 +107,32 @@ class LikelihoodFit(HasMargins, Fit):
             fit.statistics()
         return fit
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle leaves out the arrays of rows by columns, which the design can give again."""
+        if isinstance(self._found.index, Partitioned):
+            return vars(self)
+        state = {each.name: getattr(self, each.name) for each in fields(self)}
+        for name in ("_found", "_maximum"):
+            found = state[name]
+            state[name] = found.point, found.index, found.residual, found.weights
+        if (source := self._uncertainty.source) is not None:
+            state["uncertainty"] = replace(self._uncertainty, source=source._replace(influences=[]))
+        return state | {"family": self._family}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        own = vars(self)
+        own.update(state)
+        if "family" not in state:
+            return
+        likelihood = likelihood_of(self._rows_left.design, own.pop("family"))
+        own["_found"] = own["_maximum"] = Estimate(likelihood, *state["_found"])
+        if self._correction.method:
+            own["_maximum"] = Estimate(likelihood, *state["_maximum"])
+        if (source := state["uncertainty"].source) is not None:
+            reported = np.flatnonzero(self._columns.reported)
+            source = source._replace(influences=[self._found.influence(reported, self._variance)])
+            own["uncertainty"] = replace(state["uncertainty"], source=source)
+
     @property
     def _family(self) -> Family:
         return self._found.likelihood.family
@@ -160,11 +186,26 @@ class LikelihoodFit(HasMargins, Fit):
         columns, variance = self._columns, self._variance
         hidden = ~columns.wanted & ~columns.redundant & ~columns.separated
         if not hidden.any():
-            raise AttributeError("This fit has no coefficients behind a '|'. See fit.coef.")
+            raise AttributeError(self._why_no_controls())
         influence = self._found.influence(np.flatnonzero(hidden), variance)
-        fields = variance.assess(influence).fields()
+        errors = variance.assess(influence).fields()
         names, estimates = columns.named(hidden), self._found.coef[hidden]
-        return self._reporting(Estimates(names=names, estimates=estimates, **fields))
+        return self._reporting(Estimates(names=names, estimates=estimates, **errors))
+
+    def _why_no_controls(self) -> str:
+        design, columns = self._rows_left.whole, self._columns
+        reasons = []
+        if lost := columns.named(~columns.wanted):
+            reasons.append(f"The data identify none for {listing(lost)}: see the summary's notes.")
+        if design.effects:
+            reasons.append(
+                f"It absorbs {listing(list(design.effects))} as fixed effects, whose values are in "
+                "fit.fixed_effects. For coefficients with standard errors, write a category "
+                "before the '|', without fe()."
+            )
+        if not reasons:
+            return "This fit has no coefficients behind a '|'. See fit.coef."
+        return " ".join(["This fit's controls have no coefficients.", *reasons])
 
     @property
     def fixed_effects(self) -> dict[str, pd.Series]:

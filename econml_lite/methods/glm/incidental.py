@@ -16,7 +16,7 @@ from ...numerics.absorb import absorb
 from ...numerics.families import TINY, Family
 from ...numerics.iterated import MAX_STEPS, Likelihood
 from ...numerics.partitioned import by_row, summed
-from ...numerics.rows import Array, Groups, extremes, group_sums, sums, take_rows, weighted
+from ...numerics.rows import Array, Groups, extremes, group_sums, means, sums, take_rows, weighted
 from .estimation import Estimate
 from .groups import has_few_rows
 
@@ -24,6 +24,10 @@ LONGEST_CONDITIONAL = 50  # rows a group, on average; beyond it the first order 
 FEWEST_FOR_FIRST_ORDER = 6  # rows a group, below which the second order shows
 LIGHTEST = 0.1  # a row's weight, as a share of the mean in its group
 TOLERANCE = 1e-8  # a change in a row's index
+NEGLIGIBLE = 1e-4  # a change in the coefficients, in standard errors
+CRAWLING = 0.8  # a step's length, as a share of the one before
+LONGEST_STRIDE = 5  # as a multiple of a step that crawls
+REACH = 2  # how much further from its outcome a step may take an index
 
 
 class Correction(NamedTuple):
@@ -82,27 +86,69 @@ def _can_condition(likelihood: Likelihood, short: Sequence[Groups]) -> bool:
 
 
 def corrected(found: Estimate, correction: Correction) -> Estimate:
-    """Solve the corrected score for the slopes, while the effects solve the ordinary one."""
+    """Solve the corrected score for the slopes, while the effects solve the ordinary one.
+
+    These equations maximise nothing, so no loss can check a step. It is shortened if it turns back
+    on the one before, or throws a row far from its outcome.
+    """
     likelihood, short = found.likelihood, list(correction.groups.values())
     regressors = likelihood.regressors
     # From the inflated slopes, Newton's method could overshoot. From none, it approaches steadily.
     point = regressors.regress(_without_slopes(likelihood, short), likelihood.weights)
+    unit = 1 if likelihood.weights is None or correction.counts else means(likelihood.weights)
+    before, share = None, 1.0
     for _ in range(MAX_STEPS):
         index = likelihood.index(point)
         if correction.method == "conditional":
             residual, weights = _given_the_totals(likelihood, index, short[0])
+            stiffness = weights
         else:
-            residual, weights = _less_first_order_bias(likelihood, index, short, correction.counts)
+            terms = _less_first_order_bias(likelihood, index, short, correction.counts)
+            residual, weights, stiffness = terms
         within = absorb([residual], short, weights).left[:, 0]
         ordinary, curvature = likelihood.working(index)
-        change = regressors.regress(within + _group_steps(ordinary, short, curvature), weights)
-        point = point.plus(change)
-        if np.abs(extremes(regressors.at(change))).max() < TOLERANCE:
+        target = within * (weights / stiffness) + _group_steps(ordinary, short, curvature)
+        change = regressors.step(target, stiffness)
+        move = regressors.at(change)
+        is_settled = np.abs(extremes(move)).max() < TOLERANCE
+        if before is not None and not is_settled:
+            now, both, then = _products(move, before, stiffness) / unit
+            # A control that only all but certain rows identify, such as one small group's own
+            # slope, can crawl for hundreds of steps. Those rows have no say in other estimates.
+            is_settled = CRAWLING**2 * then < now < NEGLIGIBLE**2
+            share = _secant_share(share, both / then)
+        if is_settled:
+            point = point.plus(change)
             return replace(found, point=point, index=index, residual=within, weights=weights)
+        excess = extremes(by_row(_overreach)(move, index, found.index, likelihood.y))[1]
+        share = share / max(share * excess, 1)
+        point, before = point.plus(change, share), move
     raise DataError(
         "The correction for small groups did not converge; the outcome may be almost perfectly "
         "predicted within them. Use fewer terms, or pass bias_correction=False."
     )
+
+
+@summed
+def _products(move: Array, before: Array, weights: Array) -> Array:
+    return np.array([weights @ move**2, weights @ (move * before), weights @ before**2])
+
+
+def _secant_share(share: float, left: float) -> float:
+    """How much of a step to take, if that `share` of the last one `left` so much of it to go."""
+    if left >= 1:
+        return 1.0
+    return min(share / (1 - left), LONGEST_STRIDE if left > CRAWLING else 1)
+
+
+def _overreach(move: Array, index: Array, at_maximum: Array, y: Array) -> Array:
+    """Each row's move away from its outcome, as a multiple of the most that is allowed.
+
+    It may always go as far as even odds, or as its index at the plain maximum.
+    """
+    way, is_away = np.sign(move), np.where(move > 0, y < 1, y > 0)
+    limit = np.maximum(np.maximum(way * index, way * at_maximum), 0) + REACH
+    return is_away * np.abs(move) / (limit - way * index)
 
 
 def _without_slopes(likelihood: Likelihood, short: Sequence[Groups]) -> Array:
@@ -186,8 +232,11 @@ def _group_products(values: Array, codes: Array, count: int) -> Array:
 
 def _less_first_order_bias(
     likelihood: Likelihood, index: Array, short: Sequence[Groups], counts: bool
-) -> tuple[Array, Array]:
-    """The working residual and weights, less the bias of Fernández-Val and Weidner (2016)."""
+) -> tuple[Array, Array, Array]:
+    """The working residual and weights, less the bias of Fernández-Val and Weidner (2016).
+
+    Also the weights for a step towards the solution, which do not affect where that lies.
+    """
     family, y, prior = likelihood.family, likelihood.y, likelihood.weights
     residual, weights = likelihood.linearised(index)
     mean = by_row(family.mean)(index)
@@ -202,5 +251,8 @@ def _less_first_order_bias(
         variance = dispersion * (groups.mass(squared) / mass) / mass
         noise = noise + take_rows(variance, groups.codes)
         leverage = leverage + dispersion * one_draw * take_rows(1 / mass, groups.codes)
-    residual = residual + by_row(family.bend)(index) * noise / 2
-    return residual / (1 + leverage), weights * (1 + leverage)
+    bend = by_row(family.bend)(index)
+    residual = residual + bend * noise / 2
+    # In a group that is predicted almost perfectly, the bias changes far faster than the score.
+    stiffness = weights * np.maximum(1 + leverage, bend**2 * noise / 2)
+    return residual / (1 + leverage), weights * (1 + leverage), stiffness

@@ -1,5 +1,6 @@
 """Separation, short panels, selection and partitions, against slow and obvious answers."""
 
+import copy
 import pickle
 from itertools import combinations
 
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 from scipy.optimize import linprog, minimize
 from scipy.special import expit, logsumexp
+from scipy.stats import norm
 
 import econml_lite as el
 from econml_lite.cli import main
@@ -304,3 +306,77 @@ def test_a_chosen_confounder_is_not_lost_when_it_changes_the_weights():
     data["d"] = data.x0 / 2 + generator.normal(size=500)
     data["y"] = generator.binomial(1, expit(data.d + data.x0 / 2))
     assert "x0" in el.logit("y ~ d | .", data, selection="double").selected["y"]
+
+
+@pytest.mark.parametrize("verb", ["logit", "probit", "poisson"])
+@pytest.mark.parametrize("controls", ["x + g", "x * g + fe(unit)", "factor(unit) * x"])
+def test_a_pickled_fit_gives_the_same_answers(verb, controls):
+    fit = el.fit(f"y ~ d | {controls}", panel(30, 40), verb, cluster="time", weights="w")
+    fresh, summary = pickle.loads(pickle.dumps(fit)), str(fit)
+    margins = fit.margins().tidy()
+    for other in (fresh, pickle.loads(pickle.dumps(fit)), copy.deepcopy(fit), fit):
+        assert str(other) == summary
+        pd.testing.assert_frame_equal(other.margins().tidy(), margins)
+    pd.testing.assert_frame_equal(fresh.controls.tidy(), fit.controls.tidy())
+    assert str(fresh.wild_bootstrap(seed=1)) == str(fit.wild_bootstrap(seed=1))
+
+
+def test_absorbed_controls_say_where_their_values_are():
+    data = panel().assign(name=lambda rows: "u" + rows.unit.astype(str))
+    fit = el.poisson("count ~ d | name", data)
+    with pytest.raises(AttributeError, match=r"absorbs name .* fit\.fixed_effects"):
+        _ = fit.controls
+    assert list(fit.fixed_effects) == ["name"]
+    assert el.poisson("count ~ d + name", data).coef["d"] == pytest.approx(fit.coef["d"])
+
+
+def steep_panel(seed):
+    """Small groups with slopes of their own, in which most outcomes are all but certain."""
+    generator = np.random.default_rng(seed)
+    unit = np.repeat(np.arange(30), generator.integers(8, 25, 30))
+    n = len(unit)
+    d = generator.exponential(1, n) ** 2 / 3
+    columns = {
+        "y": 1 * (7 * d - 3 + generator.logistic(size=n) > 0),
+        "hour": generator.integers(6, 20, (30, 3))[unit, generator.integers(0, 3, n)],
+        "day": generator.integers(0, 25, n),
+        "w": generator.lognormal(0, 0.5, n),
+    }
+    return pd.DataFrame({"d": d, "unit": unit, **columns})
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("days", ["", "+ fe(day)"])
+@pytest.mark.parametrize("verb", ["logit", "probit"])
+def test_the_correction_copes_with_groups_that_are_almost_separated(verb, days, seed):
+    call = f"y ~ d | factor(unit) * hour {days}", steep_panel(seed), verb
+    plain = el.fit(*call, weights="w", bias_correction=False).coef["d"]
+    assert 0.3 * plain < el.fit(*call, weights="w").coef["d"] < plain
+
+
+def test_a_maximum_that_rounding_hides_costs_only_its_own_coefficient():
+    data = steep_panel(0)
+    fit = el.probit("y ~ d | factor(unit) * hour", data, weights="w", bias_correction=False)
+    dummies, sign = np.eye(30)[data.unit], 2 * data.y.to_numpy() - 1
+    x = sign[:, None] * np.c_[data.d, dummies, dummies * (data[["hour"]].to_numpy() - 12) / 5]
+
+    def loss(coef):
+        index, w = x @ coef, data.w.to_numpy()
+        return -w @ norm.logcdf(index), -(w * np.exp(norm.logpdf(index) - norm.logcdf(index))) @ x
+
+    slow = minimize(loss, np.zeros(61), jac=True, tol=1e-7)
+    assert fit.coef["d"] == pytest.approx(slow.x[0], rel=1e-5)
+
+
+@pytest.mark.parametrize("controls", ["factor(g) * hour", "factor(h) * hour + fe(g)"])
+def test_a_pickle_holds_no_dense_design(controls):
+    generator, n = np.random.default_rng(0), 20_000
+    data = pd.DataFrame(generator.integers(0, [100, 20, 5], (n, 3)), columns=["g", "h", "hour"])
+    data["d"] = generator.normal(size=n)
+    data["count"] = generator.poisson(np.exp(data.d / 2))
+    fit = el.poisson(f"count ~ d | {controls}", data)
+    fit.margins()
+
+    assert len(pickle.dumps(fit)) < 20 * data["d"].nbytes
+    if "fe" not in controls:  # the rows of the controls repeat, which must not hide their sparsity
+        assert fit._found.likelihood.regressors.sparse
