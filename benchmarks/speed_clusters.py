@@ -61,6 +61,16 @@ def beside_cr1(n, p, clusters, effects="", in_order=False):
     return Race(partial(fit, "robust"), {"our CR1": partial(fit, "CR1")}, 0.67)
 
 
+def crossed_beside_cr1(n, firms):
+    """Clustered by year, so that every firm's effect is estimated afresh without each cluster."""
+    data = clustered(n, 2, firms)
+
+    def fit(vcov):
+        return answer(el.ols(f"y ~ d | {terms(2)}{BOTH}", data, cluster="year", vcov=vcov))[0]
+
+    return Race(partial(fit, "robust"), {"our CR1": partial(fit, "CR1")}, 0.67)
+
+
 def wide_beside_cr1(formula, units=2000, periods=10, behind_the_bar=False):
     """Many coefficients or levels, in 200 clusters.
 
@@ -90,6 +100,9 @@ RACES = {
     ),
     "Default against CR1, 2 million rows, 100,000 clusters and two effects": partial(
         beside_cr1, 2_000_000, 2, 100_000, BOTH
+    ),
+    "Default against CR1, a million rows, 20 clusters that cross 20,000 effects": partial(
+        crossed_beside_cr1, 1_000_000, 20_000
     ),
     "Default against CR1, 200 levels that cross 200 clusters, 20,000 rows": partial(
         wide_beside_cr1, CROSSING

@@ -115,7 +115,7 @@ def _members(side: str, names: Sequence[str]) -> list[str]:
     if re.fullmatch(r"`\d+`", side):
         return [side]
     typed = re.sub(r"`(\d+)`", lambda m: names[int(m[1])], side)
-    wanted = _variables(re.sub(r"\b(?:factor|C)\(([^(),]*)\)", r"\1", typed))
+    wanted = _variables(re.sub(r"\b(?:factor|C|relevel)\(([^(),]*)(?:,[^()]*)?\)", r"\1", typed))
     terms = (re.sub(r"\[.*?\](?=:|$)", "", name) for name in names)  # educ[cg]:d is of educ:d
     return [f"`{j}`" for j, term in enumerate(terms) if _variables(term) == wanted] or [side]
 

@@ -326,3 +326,9 @@ def test_fitted_values_do_not_depend_on_the_clusters():
     plain, clustered = (el.post_lasso(formula, data, cluster=each) for each in (None, "g"))
     np.testing.assert_allclose(clustered.fitted, plain.fitted)
     np.testing.assert_allclose(clustered.predict(data), plain.fitted)
+
+
+def test_a_term_is_tested_as_it_was_written():
+    term = 'relevel(region, "so")'
+    fit = el.ols(f"wage ~ {term} | exp", el.load_data("wages"))
+    assert fit.test(term).pvalue == fit.test("region").pvalue
