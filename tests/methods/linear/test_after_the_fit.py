@@ -329,6 +329,6 @@ def test_fitted_values_do_not_depend_on_the_clusters():
 
 
 def test_a_term_is_tested_as_it_was_written():
-    term = 'relevel(region, "so")'
+    term = 'relevel(region, "South")'
     fit = el.ols(f"wage ~ {term} | exp", el.load_data("wages"))
     assert fit.test(term).pvalue == fit.test("region").pvalue
