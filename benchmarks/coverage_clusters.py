@@ -60,6 +60,13 @@ def state_traits(generator, learner):
     return _beside_ols("y ~ d | x + a + b + c + e", data, ("slope", "ate"), learner=learner)
 
 
+def capital_city(generator):
+    """Of 40 uneven clusters, 10 are treated, and one has a control far beyond the others'."""
+    data, density = state_policy(generator, 40, 10, uneven=True), generator.lognormal(size=40)
+    density[generator.integers(40)] = 200
+    return _beside_ols("y ~ d | x + a", data.assign(a=density[data.g]), ("slope", "ate", "att"))
+
+
 def selected_states(generator, learner):
     """Of 30 uneven clusters, a trait chooses the treated, and raises the outcome along a curve."""
     data, trait, treated = state_policy(generator, 30, 0, uneven=True), None, np.zeros(30)
@@ -98,6 +105,7 @@ STUDIES = {
 } | {
     "Few clusters with traits of their own, linear": partial(state_traits, learner="linear"),
     "Few clusters with traits of their own, Lasso": partial(state_traits, learner="lasso"),
+    "Few clusters, one with an extreme control": capital_city,
     "Few clusters chosen by a trait, linear": partial(selected_states, learner="linear"),
     "45 weighted counties, treated whole": partial(counties, within=False),
     "45 weighted counties, treated in part": partial(counties, within=True),

@@ -21,6 +21,7 @@ from ..numerics.logistic import logistic
 from ..numerics.matrix import Matrix
 from ..numerics.rows import (
     Array,
+    extremes,
     group_sums,
     means,
     side_by_side,
@@ -32,6 +33,7 @@ from ..numerics.rows import (
 from .groups import EDGE, assigned
 
 CLUSTERED = 2  # the design effect from which a variable counts as varying by cluster
+REACH = 0.25  # of the outcome's range: how far beyond it a prediction may lie
 FEW = 50  # clusters of equal size in an arm
 
 
@@ -66,13 +68,20 @@ def learn_with_levels(fitter: CrossFitter, nuisances: Sequence[Nuisance]) -> lis
         if nuisance.kind == "propensity":
             predictions = _recalibrated(learned.predictions, nuisance.target, split, mass)
         else:
-            predictions = levelled(learned.predictions, nuisance.target, split, mass)
+            within_reach = _within_reach(learned.predictions, nuisance.target)
+            predictions = levelled(within_reach, nuisance.target, split, mass)
             if nuisance.probability:
                 predictions = np.clip(predictions, 0, 1)
             if process is not None:
                 process = levelled(process, nuisance.target, split, mass)
         found.append(replace(learned, predictions=predictions, by_process=process))
     return found
+
+
+def _within_reach(predictions: Array, target: Array) -> Array:
+    """A few clusters can teach a slope that is absurd for another. Levels would spread that."""
+    low, high = extremes(target)
+    return np.clip(predictions, low - REACH * (high - low), high + REACH * (high - low))
 
 
 def _totals_by_cell(values: Array, split: Split, mass: Array | None) -> Array:

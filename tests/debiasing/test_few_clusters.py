@@ -170,3 +170,25 @@ def test_a_propensity_settles_when_the_clusters_traits_only_just_separate_the_ar
     x = generator.normal(size=len(g)) + generator.normal(size=16)[g]
     matrix, treated = Matrix.with_intercept(np.c_[traits, x]), 1.0 * (g < 8)
     np.testing.assert_allclose(expit(matrix.matvec(logistic(matrix, treated))), treated, atol=0.01)
+
+
+@pytest.mark.parametrize("outlier", [0, 14])
+def test_one_far_cluster_cannot_carry_an_average_effect_away(outlier):
+    data = states()
+    data.loc[data.g == outlier, "trait"] = 1000
+    fit = el.dml("y ~ d | x + trait", data, estimand="ate", cluster="g", learner="linear")
+    low, high = fit.confint().iloc[0]
+    assert low < 0 < high
+    assert abs(fit.coef["d"]) < 2 * data.y.std()
+    assert any("extrapolated" in each for each in fit.warnings)
+
+
+@pytest.mark.parametrize("estimand", ["slope", "ate", "att"])
+def test_a_groups_effect_is_trusted_no_further_than_its_treated_clusters(estimand):
+    data = states(count=30, treated=8)
+    data["one"], data["two"] = (data.g.isin([*first, *range(20, 30)]) for first in ([0], [0, 1]))
+    fit = el.dml("y ~ d | x", data, estimand=estimand, cluster="g", learner="linear", repeats=1)
+    with pytest.raises(el.DataError, match="Without one of the clusters"):
+        fit.cate("~ one")
+    inside = el.ols("y ~ d", data[data.two], cluster="g")
+    assert fit.cate("~ two").tidy().df.iloc[1] <= inside.tidy().df["d"] * 1.001

@@ -246,9 +246,9 @@ def _overlap_warning(plan: Plan, repeats: Sequence[Repeat]) -> list[str]:
 
 
 def _extrapolation_warning(plan: Plan, quality: pd.DataFrame) -> list[str]:
-    """A held-out row or cluster that lies far from the others can dominate a slope's residuals."""
+    """A held-out row or cluster that lies far from the others can dominate the scores."""
     wild = quality.index[quality["R²"] < WILD].tolist()
-    if not wild or not plan.estimand.partially_linear:
+    if not wild or not (plan.estimand.partially_linear or plan.estimand.compares_means):
         return []
     return [
         f"The learner predicts {listing(wild)} far worse than a mean would, so a few extrapolated "

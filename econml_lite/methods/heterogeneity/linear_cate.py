@@ -14,7 +14,8 @@ from ...debiasing.standard_errors import widening
 from ...errors import DataError, FormulaError, check_level, dropped_note, listing
 from ...formula.values import Factor, Logical
 from ...inference import joint
-from ...inference.final_stage import Score, Solution
+from ...inference.final_stage import Score, Solution, solve
+from ...inference.influence import Influence
 from ...inference.results import Fit
 from ...inference.uncertainty import Uncertainty, median_rule
 from ...inference.variances.base import Variance
@@ -24,7 +25,8 @@ from ...inference.wald import Test, wald_test
 from ...inference.weak_instruments import WEAK_BELOW
 from ...model_frame.coding import code_terms
 from ...model_frame.design import INTERCEPT, Design
-from ...numerics.rows import Array, weighted
+from ...numerics.least_squares import LeastSquares
+from ...numerics.rows import Array, means, weighted
 from .cate_fit import described, final_stage, with_bands
 from .effect_signals import THIN, Modifiers, uncertainty_of
 from .projection import OrthonormalColumns, first_stage, project
@@ -154,6 +156,7 @@ def linear_cate(
         effects = [groups.take(modifiers.rows) for groups in fitted.effects.values()]
     solutions = [project(score, basis.matrix, weights, effects) for score in scores]
     _check_clusters(solutions[0], variance)
+    most_df = _supported_df(fit, at, modifiers, basis, names) if variance.clusters else np.inf
     # With few clusters, the fit's errors allow for what the learners pass on, and so must these.
     factors = [widening(repeat, fit._variance)[at] for repeat in fit._repeats]
     found = [
@@ -165,7 +168,7 @@ def linear_cate(
     reported = pooled.of(back)
     if reported.own_df is not None:  # no part of the sample has more clusters than the whole
         own_df = np.median([each.of(back).each_df for each in found], axis=0)
-        own_df = np.minimum(own_df, fit._df[at])
+        own_df = np.minimum(np.minimum(own_df, most_df), fit._df[at])
         reported = replace(reported, own_df=own_df, form=None)
     test = _test(basis.departures(), theta, pooled)
     warnings = _thin_groups(design, modifiers, _arms(fit, at, modifiers.rows))
@@ -205,10 +208,10 @@ def _one_effect_for_each_group(design: Design) -> Design:
     return replace(design, recipe=recipe, d=replace(design.d, columns=dummies))
 
 
-def _check_variation(
-    fit: CrossFitted, at: int, modifiers: Modifiers, basis: OrthonormalColumns, names: Sequence[str]
-) -> None:
-    """A score would give a number even for a group with no one treated, from the learner alone."""
+def _contrasts(
+    fit: CrossFitted, at: int, modifiers: Modifiers
+) -> tuple[dict[str, Array], Array | None]:
+    """The treatment and any single instrument, and the weights of the rows that they compare."""
     design, weights = fit._plan.design, modifiers.weights
     d = design.d.array[modifiers.rows]
     if d.shape[1] > 1 and not fit._plan.estimand.partially_linear:
@@ -217,12 +220,41 @@ def _check_variation(
     moving = {fit.names[at]: d[:, at]}
     if len(design.z) == 1:
         moving[design.z.names[0]] = design.z.array[modifiers.rows, 0]
+    return moving, weights
+
+
+def _check_variation(
+    fit: CrossFitted, at: int, modifiers: Modifiers, basis: OrthonormalColumns, names: Sequence[str]
+) -> None:
+    """A score would give a number even for a group with no one treated, from the learner alone."""
+    moving, weights = _contrasts(fit, at, modifiers)
     for name, values in moving.items():
         if lacking := basis.lacking_variation(values, weights):
             raise DataError(
                 f"{name} does not vary enough to give an effect for "
                 f"{listing([names[j] for j in lacking])}. Merge small groups, or use fewer terms."
             )
+
+
+def _supported_df(
+    fit: CrossFitted, at: int, modifiers: Modifiers, basis: OrthonormalColumns, names: Sequence[str]
+) -> Array:
+    """Those of the regression without controls. Scores do not show how few clusters are treated."""
+    moving, weights = _contrasts(fit, at, modifiers)
+    name, values = moving.popitem()
+    products = weighted(basis.matrix.to_array(), values - means(values, weights))
+    levels = LeastSquares(basis.matrix, products, weights)
+    outcome = fit._plan.design.y[modifiers.rows]
+    bare = Influence.of(solve(Score(outcome, levels.residuals, controls=levels), weights))
+    reported = replace(bare, mix=bare.mix @ basis.transform[basis.kept].T, asymptotic=True)
+    found = modifiers.variance.assess(reported)
+    if found.withheld.any():
+        raise DataError(
+            f"Without one of the clusters, {name} would not vary enough to give an effect for "
+            f"{listing([names[j] for j in basis.kept[found.withheld]])}, so that has no standard "
+            "error. Merge small groups, or use fewer terms."
+        )
+    return found.each_df
 
 
 def _check_clusters(solution: Solution, variance: Variance) -> None:
