@@ -150,7 +150,9 @@ def _tracing(controls: Controls, values: Array) -> list[int]:
     """A control along which the values trace a curve or a staircase, with no scatter at all."""
     few, many = (_spaced(np.arange(len(values)), most) for most in (FIRST_LOOK // 2, CLOSE_LOOK))
     paths = np.diff(values[few][np.argsort(_variables(controls, few), axis=0)], axis=0)
-    suspects = [j for j, path in enumerate(paths.T) if _turns(path) <= MOST_TURNS]
+    sharp_turns = np.count_nonzero(paths[1:] * paths[:-1] < 0, axis=0)  # quick, and never too many
+    smooth = np.flatnonzero(sharp_turns <= MOST_TURNS).tolist()
+    suspects = [j for j in smooth if _turns(paths[:, j]) <= MOST_TURNS]
     if not suspects:
         return []
     for j, x in zip(suspects, _variables(controls, many).T[suspects], strict=True):

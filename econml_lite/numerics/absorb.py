@@ -213,7 +213,11 @@ def _less_effects(
 def singletons(effects: Sequence[Groups]) -> Array:
     """Rows alone in a group, and rows left alone once those go. They carry no information."""
     alone = np.zeros(len(effects[0].codes), dtype=bool)
-    if not any(1 in groups.sizes for groups in effects):
+    for groups in effects:
+        if 1 in groups.sizes:
+            alone |= (groups.sizes == 1).take(groups.codes)
+    rows = np.flatnonzero(alone)
+    if not any(1 in g.sizes - np.bincount(g.codes[rows], minlength=g.count) for g in effects):
         return alone
     # Once a group has one row left, the sum of its rows' positions says which.
     positions = np.arange(len(alone), dtype=float)

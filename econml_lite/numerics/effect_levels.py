@@ -160,7 +160,7 @@ def _by_conjugate_gradients(
         return (scale * (gram @ coef - back(lambda j: pieces[j] @ coef))).ravel()
 
     # All the columns make one system, so that each step reads the links once.
-    unit_sums = np.ascontiguousarray(sums[0] / root)
+    unit_sums = np.divide(sums[0], root, order="C")
     cross = scale * (np.vstack(sums[1:]) - back(lambda j: unit_sums[runs[j]]))
     probe = None
     if heaviest > UNEVEN * lightest:  # a column with known levels shows whether any is overlooked
@@ -177,10 +177,8 @@ def _by_conjugate_gradients(
     coef = scale * found.reshape(cross.shape)
     if probe is not None:
         coef, error = coef[:, :-1], (coef[:, -1:] - probe) / size
-        if (
-            not _largest_in_a_row(effects, [-(links @ error) / root, *_split(error, others)])
-            < FOUND
-        ):
+        missed = [-(links @ error) / root, *_split(error, others)]
+        if not _largest_in_a_row(effects, missed) < FOUND:
             return None
     explained = np.vstack(in_threads(lambda piece: piece @ coef, pieces, n_rows))
     return [(unit_sums - explained) / root, *_split(coef, others)]
