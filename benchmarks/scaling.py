@@ -155,6 +155,7 @@ CALLS = {
     "ols, a category": ols(GROUPED, "rows levels"),
     "ols, a category's slopes": ols(f"y ~ $D | {X} + g + g:x0", "rows levels"),
     "ols, a category reported": ols("y ~ d0 + h", "rows levels", cluster="state"),
+    "ols, a category before the bar": ols(f"y ~ g | {X}", "rows levels", cluster="state"),
     "ols, instruments": ols(f"y ~ d0 | {X} + g | z", "rows levels clusters", cluster="state"),
     "ols, jackknife": ols(GROUPED, f"{IN_CLUSTERS} levels", cluster="state"),
     "ols, two effects": ols(EFFECTS, f"{IN_CLUSTERS} periods", cluster="state"),

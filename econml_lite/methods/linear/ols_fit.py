@@ -106,7 +106,7 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
             (dropped, n_dropped), rule = large.dropped(regression.kept), None
         else:
             dropped = np.delete(np.array(columns, dtype=object), regression.kept).tolist()
-            rule = prediction.predictor(design, within, solution, moved=estimator == "gmm")
+            rule = prediction.predictor(design, within, solution, estimator == "gmm", controls)
             n_dropped = len(dropped)
         rank = solution.n_parameters
         quality = _goodness_of_fit(design.less_offset(), within, solution, rank)
@@ -128,10 +128,11 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
             }
             facts |= {"Adjusted R²": quality["r2_adj"], "Adjusted MSE": quality["mse_adj"]}
         notes = [*dropped_note("control" if controls else "column", dropped, n_dropped), *notes]
+        names = design.d.names if controls else [columns[j] for j in regression.kept]
         return cls(
             method=method,
-            names=design.d.names if controls else [columns[j] for j in regression.kept],
-            estimates=solution.coef,
+            names=names,
+            estimates=solution.coef[len(solution.coef) - len(names) :],  # after any controls'
             instrument_strength=strength,
             partialled_out=residual_pair(design, score) if score else None,
             rank=rank,
@@ -362,7 +363,7 @@ def _goodness_of_fit(
 ) -> dict[str, Any]:
     n, weights = design.nobs, design.weights
     centred = design.intercept or bool(design.effects)
-    if within.absorbed or len(design.model.parts) > 1:  # the outcome was already measured
+    if within.absorbed or solution.score.controls:  # the outcome was already measured
         about_mean, floor = within.targets.squares[0], within.targets.floor[0]
     else:
         (about_mean,), (floor,) = spreads(side_by_side(design.y), weights)
