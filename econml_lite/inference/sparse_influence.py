@@ -8,7 +8,7 @@ import numpy as np
 from ..numerics.absorb import absorb_beside
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, Groups, weighted
+from ..numerics.rows import Array, weighted
 from ..numerics.sparse_columns import Factored
 from ..numerics.sparse_matrix import SparseMatrix
 from ..numerics.sparse_regression import SparseRegression, homes
@@ -39,7 +39,7 @@ def beside_sparse_columns(
             return influence
         is_local = regressors.sparse_places.max() < regressors.columns.n_local
         if is_local and groups in nested and groups.count >= MANY_GROUPS:
-            swept = _with_slopes(groups, controls.factored)
+            swept = Swept.of(groups, controls.factored, [groups])
             return replace(
                 influence, effects=[swept if e is groups else e for e in influence.effects]
             )
@@ -49,16 +49,9 @@ def beside_sparse_columns(
 def _leverage(influence: Influence, controls: "_SparseControls") -> Array:
     factored = controls.factored
     if factored.rest is None:
-        return factored.weights * factored.swept.scaled(np.sqrt(factored.inverse)).row_squares()
+        return factored.weights * factored.orthonormal.row_squares()
     own = factored.weights * controls.matrix.row_squares(controls.root)
     return own if influence.earlier_leverage is None else own + influence.earlier_leverage
-
-
-def _with_slopes(groups: Groups, factored: Factored) -> Swept:
-    scale = np.sqrt(factored.inverse)
-    slopes = replace(factored.swept, crossing=None).scaled(scale).layers[1:]
-    lost = list(scale.reshape(-1, groups.count)[1:] == 0)
-    return Swept(groups.codes, groups.count, slopes, lost, [groups])
 
 
 class _SparseControls(Orthonormal):

@@ -4,9 +4,11 @@ Those are swept out group by group, in time proportional to the rows. Only the o
 the groups, are left with a matrix to factor (a Schur complement).
 """
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +19,9 @@ from .matrix import check_memory
 from .rows import Array, group_sums, row_blocks, take_rows, weighted
 from .sparse_matrix import scale_rows
 
-JITTER = 1e-13  # as a share of a column's sum of squares
+# Both are shares of a column's sum of squares.
+JITTER = 1e-13
+CANCELLED = 1e-8  # with less left, four digits are gone
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +59,8 @@ class SparseColumns:
     def scaled(self, by: Array) -> "SparseColumns":
         """Each column times a number."""
         layers = [
-            a * own[self.codes] for a, own in zip(self.layers, self._by_layer(by), strict=True)
+            layer * take_rows(own, self.codes)
+            for layer, own in zip(self.layers, self._by_layer(by), strict=True)
         ]
         if self.crossing is None:
             return replace(self, layers=layers)
@@ -63,10 +68,9 @@ class SparseColumns:
         return replace(self, layers=layers, crossing=crossing.tocsr())
 
     def matvec(self, coef: Array) -> Array:
-        fitted = 0.0 if self.crossing is None else self.crossing @ coef[self.n_local :]
-        for layer, own in zip(self.layers, self._by_layer(coef), strict=True):
-            fitted = fitted + weighted(take_rows(own, self.codes), layer)
-        return np.asarray(fitted)
+        each = zip(self.layers, self._by_layer(coef), strict=True)
+        fitted = reduce(operator.add, (weighted(take_rows(own, self.codes), a) for a, own in each))
+        return fitted if self.crossing is None else fitted + self.crossing @ coef[self.n_local :]
 
     def crossprod(self, values: Array) -> Array:
         totals = [self._sums(weighted(values, layer)) for layer in self.layers]
@@ -75,8 +79,8 @@ class SparseColumns:
         return np.concatenate(totals)
 
     def row_squares(self) -> Array:
-        squares = 0.0 if self.crossing is None else self.crossing.power(2).sum(axis=1)
-        return np.asarray(squares + sum(layer**2 for layer in self.layers))
+        squares: Any = 0.0 if self.crossing is None else self.crossing.power(2).sum(axis=1)
+        return squares + sum(layer**2 for layer in self.layers)
 
     def to_csr(self) -> sparse.csr_array:
         n, k = len(self.codes), len(self.layers)
@@ -94,23 +98,28 @@ class SparseColumns:
         by just enough to factor it. That suits a search, whose weights grow very uneven.
         """
         layers: list[Array] = []
-        steps: list[list[Array]] = []
-        inverses: list[Array] = []
-        for left in self.layers:  # Gram-Schmidt, in every group at once
-            squares, along = [self._sums(weights * left**2)], []
-            for earlier, inverse in zip(layers, inverses, strict=True):
-                along.append(self._sums(weights * left * earlier) * inverse)
-                left = left - earlier * along[-1][self.codes]
-                squares.append(self._sums(weights * left**2))
+        steps: list[Array] = []
+        masses, inverses = np.zeros((2, len(self.layers), self.n_groups))
+        for k, left in enumerate(self.layers):  # Gram-Schmidt, in every group at once
+            along = np.zeros((k, self.n_groups))
+            for _ in range(2):  # a second round removes the rounding error of the first
+                for j, earlier in enumerate(layers):
+                    step = self._sums(weights * left * earlier) * inverses[j]
+                    left = left - earlier * take_rows(step, self.codes)
+                    along[j] += step
+                squares, lost = self._sums(weights * left**2), along**2 * masses[:k]
+                whole, spread = squares + lost.sum(axis=0), squares + lost[1:].sum(axis=0)
+                is_kept = squares > negligible(np.sqrt(spread), np.sqrt(whole)) ** 2
+                if ridge is not None or not (is_kept & (squares < CANCELLED * whole)).any():
+                    break
             if ridge is None:
-                floor = negligible(np.sqrt(squares[:2][-1]), np.sqrt(squares[0])) ** 2
-                mass = squares[-1] * (squares[-1] > floor)
+                masses[k] = squares * is_kept
             else:
-                mass = squares[-1] + ridge + (JITTER * squares[0] if layers else 0)
+                masses[k] = squares + ridge + (JITTER * whole if layers else 0)
             layers.append(left)
             steps.append(along)
-            inverses.append(1 / np.where(mass > 0, mass, np.inf))
-        swept, inverse = replace(self, layers=layers), np.concatenate(inverses)
+            inverses[k] = 1 / np.where(masses[k] > 0, masses[k], np.inf)
+        swept, inverse = replace(self, layers=layers), inverses.ravel()
         if self.crossing is None:
             return Factored(swept, weights, steps, inverse)
         local = replace(swept, crossing=None).to_csr()
@@ -193,7 +202,7 @@ class Factored:
 
     swept: SparseColumns
     weights: Array
-    steps: Sequence[Sequence[Array]]  # how much of each earlier layer was taken off each layer
+    steps: Sequence[Array]  # how much of each earlier layer was taken off each layer
     inverse: Array  # of the sum of squares of each column of those layers, or zero
     rest: _Crossing | None = None
 
@@ -205,6 +214,11 @@ class Factored:
             return lengths
         is_kept = np.isin(np.arange(len(self.rest.lengths)), self.rest.kept)
         return np.r_[lengths, self.rest.lengths * is_kept]
+
+    @property
+    def orthonormal(self) -> SparseColumns:
+        """The swept layers alone, with each column at a length of one, or zero."""
+        return replace(self.swept, crossing=None).scaled(np.sqrt(self.inverse))
 
     @property
     def least_left(self) -> float:

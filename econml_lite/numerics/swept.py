@@ -5,11 +5,12 @@ No row is in two groups, so the regression on all those columns is one small reg
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from .least_squares import negligible
-from .rows import Array, Groups, group_sums, side_by_side, take_rows, weighted
+from .rows import Array, Groups, side_by_side, weighted
+from .sparse_columns import Factored, SparseColumns
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,23 +32,23 @@ class Swept(Groups):
         weights: Array | None,
         replaced: Sequence[Groups],
     ) -> "Swept":
-        """By Gram-Schmidt, in every group at once."""
+        """With a slope in each of the `variables`."""
+        if not variables:
+            return cls._of(groups, [], [], replaced)
+        ones = np.ones(len(groups.codes))
+        columns = SparseColumns(groups.codes, groups.count, [ones, *variables])
+        return cls.of(groups, columns.factor(ones if weights is None else weights), replaced)
 
-        def lengths(values: Array) -> Array:
-            return np.sqrt(group_sums(weighted(values**2, weights), groups.codes, groups.count))
+    @classmethod
+    def of(cls, groups: Groups, factored: Factored, replaced: Sequence[Groups]) -> "Swept":
+        """From layers of which the first is the groups' dummies."""
+        lost = factored.inverse.reshape(-1, groups.count) == 0
+        return cls._of(groups, factored.orthonormal.layers[1:], list(lost[1:]), replaced)
 
-        slopes: list[Array] = []
-        lost = []
-        for variable in variables:
-            constant = groups.mass(weights).take(groups.codes) ** -0.5
-            centred = _without(variable, [constant], groups, weights)
-            left = _without(centred, slopes, groups, weights)
-            left = _without(left, [constant, *slopes], groups, weights)  # removes rounding error
-            size = lengths(left)
-            lost.append(size <= negligible(lengths(centred), lengths(variable)))
-            slopes.append(left / np.where(lost[-1], np.inf, size).take(groups.codes))
-        swept = cls(groups.codes, groups.count, slopes, lost, replaced)
-        vars(swept)["sizes"] = groups.sizes
+    @classmethod
+    def _of(cls, groups: Groups, *more: Sequence[Any]) -> "Swept":
+        swept = cls(groups.codes, groups.count, *more)
+        vars(swept)["sizes"] = groups.sizes  # fills the cache
         return swept
 
     @property
@@ -56,7 +57,11 @@ class Swept(Groups):
 
     def less_slopes(self, centred: Array, weights: Array | None) -> Array:
         """Columns whose group means are zero, less each group's own slopes."""
-        return side_by_side(*(_without(each, self.slopes, self, weights) for each in centred.T))
+        slopes = SparseColumns(self.codes, self.count, self.slopes)
+        left = (
+            each - slopes.matvec(slopes.crossprod(weighted(each, weights))) for each in centred.T
+        )
+        return side_by_side(*left)
 
     def leverage(self, weights: Array | None) -> Array:
         return super().leverage(weights) + sum(weighted(each**2, weights) for each in self.slopes)
@@ -70,10 +75,3 @@ def declared(effects: Sequence[Groups]) -> list[Groups]:
 
 def with_slopes(effects: Sequence[Groups]) -> list[Swept]:
     return [each for each in effects if isinstance(each, Swept) and each.slopes]
-
-
-def _without(values: Array, basis: Sequence[Array], groups: Groups, weights: Array | None) -> Array:
-    for direction in basis:
-        along = group_sums(weighted(values * direction, weights), groups.codes, groups.count)
-        values = values - direction * take_rows(along, groups.codes)
-    return values
