@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .distribution import silverman
 from .rows import Array, variances
 
 BINS_PER_WIDTH = 16
@@ -10,15 +11,15 @@ KERNEL_REACH = 4  # in bandwidths
 FARTHEST = 2000  # bandwidths from the median, beyond which values are left out
 
 
-def silverman(values: Array, mass: Array) -> tuple[float, float]:
-    """Silverman's rule of thumb for the bandwidth, and the median that comes with it."""
+def rule_of_thumb(values: Array, mass: Array) -> tuple[float, float]:
+    """Silverman's bandwidth for weighted values, and the median that comes with it."""
     effective_rows = mass.sum() ** 2 / (mass @ mass)
     sd = np.sqrt(variances(values, mass) * len(values) / (len(values) - 1))
     if np.ptp(mass):
         low, median, high = np.quantile(values, QUARTILES, weights=mass, method="inverted_cdf")
     else:
         low, median, high = np.quantile(values, QUARTILES)
-    return float(0.9 * (min(sd, (high - low) / 1.34) or sd) * effective_rows**-0.2), float(median)
+    return silverman(float(sd), high - low, effective_rows), float(median)
 
 
 def kernel_density(

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from econml_lite.numerics import rows
-from econml_lite.numerics.density import kernel_density, silverman
+from econml_lite.numerics.density import kernel_density, rule_of_thumb
 from econml_lite.numerics.lasso import refit
 from econml_lite.numerics.least_squares import LeastSquares
 from econml_lite.numerics.matrix import Matrix
@@ -86,5 +86,5 @@ def test_a_new_mass_is_the_same_as_scaled_weights():
 
 def test_a_weighted_density_has_the_weighted_mean():
     mass = np.exp(X[:, 0] - 50)
-    grid, height, _ = kernel_density(X[:, 0], mass, *silverman(X[:, 0], mass), np.inf)
+    grid, height, _ = kernel_density(X[:, 0], mass, *rule_of_thumb(X[:, 0], mass), np.inf)
     assert np.average(grid, weights=height) == pytest.approx(np.average(X[:, 0], 0, mass), abs=0.01)

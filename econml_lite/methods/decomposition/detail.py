@@ -76,7 +76,8 @@ def detail_of_quantiles(
         for rif, member, margins in zip(both, sample.members, gaps.margins, strict=True):
             sums = partial(crossprod, weighted(on_outcome, member))
             allowance = rif.allowance(sums, margins[position])
-            own = own + rif.errors() @ [allowance.by_quantile, allowance.by_density]
+            errors = weighted(side_by_side(*rif.deviations()), rif.distribution.shares)
+            own = own + errors @ [allowance.by_quantile, allowance.by_density]
             more += allowance.unseen
 
         total = len(taus) + position

@@ -13,7 +13,7 @@ from ...errors import DataError, plural
 from ...inference.combining import combined, widened
 from ...inference.uncertainty import Caution, Uncertainty
 from ...model_frame.design import Design
-from ...numerics.distribution import FEWEST_BEYOND, Distribution, reaching_error, silverman
+from ...numerics.distribution import FEWEST_BEYOND, Distribution, reaching_error
 from ...numerics.families import LOGIT
 from ...numerics.iterated import Regressors
 from ...numerics.rows import Array, side_by_side, weighted
@@ -84,8 +84,8 @@ class Sample:
                     "say nothing. Leave out tau=."
                 )
         self._order = np.argsort(design.y)
-        self.widths = [silverman(design.y[member]) for member in self.members]
         self.observed = [self.weighted(group, np.ones(design.nobs)) for group in (0, 1)]
+        self.widths = [each.bandwidth for each in self.observed]
 
     def weighted(self, group: int, weights: Array) -> Distribution:
         mass = weighted(np.where(self.members[group], weights, 0), self.design.weights)

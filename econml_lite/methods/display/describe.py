@@ -13,7 +13,7 @@ from ...inference.results import variables_by_role
 from ...inference.variances.base import Variance
 from ...model_frame.build import build_design
 from ...model_frame.design import Design
-from ...numerics.density import FARTHEST, kernel_density, silverman
+from ...numerics.density import FARTHEST, kernel_density, rule_of_thumb
 from ...numerics.progress import progress
 from ...report.frames import ReportFrame
 from ...report.labels import Labels, checked_labels
@@ -193,7 +193,7 @@ def kernel_densities(grouped: Grouped, bandwidth: Any) -> tuple[dict[str, pd.Ser
         own = values[rows], mass[rows]
         if np.ptp(own[0]) == 0:
             raise DataError(f"{name} must vary within every group.")
-        rule, median = silverman(*own)
+        rule, median = rule_of_thumb(*own)
         rules.append(rule)
         for width in given or [rule]:
             if width < NARROWEST * rule:

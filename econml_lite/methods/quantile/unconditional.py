@@ -7,7 +7,7 @@ squares on the quantile's recentred influence function (RIF).
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -15,7 +15,7 @@ from scipy.linalg import block_diag
 from ...errors import DataError, FormulaError, dropped_note, listing
 from ...inference.combining import combined, widened
 from ...inference.estimates import Estimates
-from ...inference.final_stage import Score, Solution, solve
+from ...inference.final_stage import Score, Solution
 from ...inference.influence import Influence, check_spare_rows
 from ...inference.partial_out import absorb_effects, drop_redundant_instruments, effects_leverage
 from ...inference.results import from_design
@@ -25,7 +25,7 @@ from ...inference.variances.independent import Classical
 from ...model_frame.design import INTERCEPT, Design
 from ...model_frame.redundant import dropped_controls_note
 from ...numerics.absorb import absorb
-from ...numerics.distribution import FEWEST_BEYOND, LARGEST_HEAP, Distribution, Recentred, silverman
+from ...numerics.distribution import FEWEST_BEYOND, LARGEST_HEAP, Distribution, Recentred
 from ...numerics.least_squares import LeastSquares
 from ...numerics.matrix import Matrix, check_memory
 from ...numerics.rows import Array, side_by_side, weighted
@@ -70,16 +70,19 @@ def unconditional_regression(
     check_memory(design.nobs, len(taus) * (len(design.d) + 8), "The covariance across quantiles")
     with design.threads():
         distribution = Distribution.of(design.y, design.weights)
-        width = silverman(distribution.ordered)
+        width = distribution.bandwidth
         rifs = [Recentred(distribution, tau, width) for tau in taus]
-        names, notes, mean, solutions = _regress(design, variance, [rif.values for rif in rifs])
-        joint = _uncertainty(design, variance, rifs, solutions)
+        outcomes = [rif.values for rif in rifs]
+        if len(taus) > 1:  # several quantiles are shown beside the mean
+            outcomes.append(design.y)
+        names, notes, coef, influences = _regress(design, variance, outcomes)
+        joint = _uncertainty(design, variance, rifs, influences[: len(rifs)])
 
     errors = str(variance)
     if isinstance(variance, Classical):
         errors += ", taking the quantile and the density as known"
     fits, own = [], np.arange(len(joint.covariance)).reshape(len(taus), -1)
-    for rif, solution, positions in zip(rifs, solutions, own, strict=True):
+    for at, rif in enumerate(rifs):
         facts = {
             "Quantile": f"{rif.tau:g}",
             "Outcome there": f"{rif.quantile:,.5g}",
@@ -90,64 +93,68 @@ def unconditional_regression(
         fit = UnconditionalFit(
             method=METHOD,
             names=names,
-            estimates=solution.coef,
-            **joint.take(positions).fields(),
+            estimates=coef[:, at],
+            **joint.take(own[at]).fields(),
             tau=rif.tau,
             quantile=rif.quantile,
             density=rif.density,
             bandwidth=width,
             _target=rif.values,
-            _residuals=solution.residual,
+            _residuals=influences[at].residual,
             **from_design(design, facts, notes),
         )
         fits.append(fit)
     if len(fits) == 1:
         return fits[0]
-    of_mean = solve(mean, design.weights)
-    found = variance.assess(Influence.of(of_mean))
-    mean_effect = Estimates(names=names, estimates=of_mean.coef, **found.fields())
+    found = variance.assess(influences[-1])
+    mean_effect = Estimates(names=names, estimates=coef[:, -1], **found.fields())
     return describe_process(design, fits, joint, mean_effect)
 
 
-def _regress(
-    design: Design, variance: Variance, rifs: Sequence[Array]
-) -> tuple[list[str], list[str], Score, list[Solution]]:
-    """The coefficients' names, any notes, the outcome's own score, and each RIF's regression."""
+class _Regressions(NamedTuple):
+    names: list[str]
+    notes: list[str]
+    coef: Array  # a column for each outcome
+    influences: list[Influence]
+
+
+def _regress(design: Design, variance: Variance, outcomes: Sequence[Array]) -> _Regressions:
+    """Least squares of several outcomes, which share the work on the regressors."""
     within, weights = absorb_effects(design), design.weights
     effects = list(design.effects.values())
-    outcomes = absorb(rifs, effects, weights).left if effects else side_by_side(*rifs)
+    values = absorb(outcomes, effects, weights).left if effects else side_by_side(*outcomes)
     leverage = effects_leverage(design) if variance.needs_leverage else None
     if len(design.model.parts) == 1:
-        regressors = within.design.d.matrix(design.intercept)
-        score = Score(within.design.y, regressors, None, within.rank, leverage, None, effects)
+        regressors, controls, used = within.design.d.matrix(design.intercept), None, within.rank
         names = [INTERCEPT, *design.d.names] if design.intercept else design.d.names
     else:
         targets, k = within.targets, 1 + len(design.d)
         matrix = within.design.x.matrix(design.intercept)
-        controls = LeastSquares(matrix, side_by_side(targets.values, outcomes), weights)
+        controls = LeastSquares(matrix, side_by_side(targets.values, values), weights)
         used = controls.rank + within.rank
         check_spare_rows(design.nobs, used + len(design.d))
-        left, _ = drop_redundant_instruments(targets.holding(controls.residuals[:, :k]).check())
         leverage = None if leverage is None else leverage + controls.leverage()
-        score = Score(left.y, left.d, None, used, leverage, controls, effects)
-        outcomes, names = controls.residuals[:, k:], design.d.names
-    solutions = [solve(replace(score, outcome=each), weights) for each in outcomes.T]
+        left, _ = drop_redundant_instruments(targets.holding(controls.residuals[:, :k]).check())
+        regressors, values, names = Matrix.of(left.d), controls.residuals[:, k:], design.d.names
+    fit = LeastSquares(regressors, values, weights)
 
-    kept = solutions[0].stage.kept
-    if score.controls:
-        notes = dropped_controls_note(design, score.controls.kept)
-    elif len(design.d) and len(kept) <= design.intercept:
+    if controls:
+        notes = dropped_controls_note(design, controls.kept)
+    elif len(design.d) and fit.rank <= design.intercept:
         where = "within the fixed effects" if design.effects else "in the rows used"
         raise DataError(f"{listing(design.d.names)} must vary {where}, or no slope is identified.")
     else:
-        notes = dropped_note("column", np.delete(names, kept).tolist())
-    return [names[j] for j in kept], notes, score, solutions
+        notes = dropped_note("column", np.delete(names, fit.kept).tolist())
+    score = Score(values[:, 0], regressors, None, used, leverage, controls, effects)
+    first = Influence.of(Solution(score, fit, fit.residuals[:, 0]))
+    influences = [replace(first, residual=residual) for residual in fit.residuals.T]
+    coef = regressors.unshift(fit.coef)[fit.kept]
+    return _Regressions([names[j] for j in fit.kept], notes, coef, influences)
 
 
 def _uncertainty(
-    design: Design, variance: Variance, rifs: Sequence[Recentred], solutions: Sequence[Solution]
+    design: Design, variance: Variance, rifs: Sequence[Recentred], regressions: Sequence[Influence]
 ) -> Uncertainty:
-    regressions = [Influence.of(solution) for solution in solutions]
     if isinstance(variance, Classical):
         joint = variance.assess(*regressions)
     else:
@@ -166,13 +173,12 @@ def _with_quantile_and_density(
     mean = Influence.of_regression(Matrix(np.ones((design.nobs, 1))), design.y, design.weights)
     influences, k = [], regressions[0].n_estimates
     for rif, regression in zip(rifs, regressions, strict=True):
-        residuals = rif.errors().T / rif.distribution.shares
-        influences += [regression, *(replace(mean, residual=each) for each in residuals)]
+        influences += [regression, *(replace(mean, residual=each) for each in rif.deviations())]
     found = variance.assess(*influences)
 
-    def coefficients(outcome: Array) -> Array:
+    def coefficients(outcomes: Array) -> Array:
         first = regressions[0]
-        return first.regressors.coordinates(weighted(outcome, design.weights)) @ first.mix
+        return first.mix.T @ first.regressors.coordinates(weighted(outcomes, design.weights))
 
     quantile_errors = np.sqrt(np.nan_to_num(np.diag(found.covariance)[k :: k + 2]))
     allowances = [

@@ -30,7 +30,7 @@ def test_the_allowance_is_the_derivative_of_a_smoothed_estimate():
     data, width = simulated(), 0.4
     y, weights = data.y.to_numpy(), ((data.d - data.d.mean() + 0.3) / len(data)).to_numpy()
     rif = Recentred(Distribution.of(y, None), 0.8, width)
-    found = rif.allowance(lambda values: values @ weights[:, None], 0.02)
+    found = rif.allowance(lambda values: weights[None] @ values, 0.02)
 
     def estimate(shift, more):
         q = rif.quantile + shift
