@@ -15,10 +15,9 @@ from ..formula.evaluate import same_row_sources
 from ..formula.table import Table
 from ..formula.terms import ROLES, Model, Term
 from ..formula.values import Value, spell
-from ..numerics.matrix import WIDE
 from ..numerics.rows import Array, Groups
 from ..numerics.sparse_matrix import SparseMatrix
-from ..numerics.threads import our_threads
+from ..numerics.threads import WIDE, our_threads
 from .dummy_sets import FEWEST_IN_A_SET, sparse_matrix
 from .part import Part
 from .recipe import Recipe

@@ -32,12 +32,12 @@ from .rows import (
     weighted,
     weights_at,
 )
-from .threads import in_shares
+from .threads import WIDE as WIDE
+from .threads import in_shares, work_of_products
 
 BLOCK_CELLS = 2**20  # a block of this many numbers stays in the processor's cache
 BLOCK_ROWS = 2048  # the fewest in a block, however wide, so that BLAS has work to do
 KEPT_CELLS = 2**24  # rows up to this size are built once and kept
-WIDE = 400  # columns, from which BLAS shares a block among the cores better than we share blocks
 MAX_BYTES = 8 * 2**30
 
 
@@ -68,6 +68,8 @@ class Matrix:
     Build one with `Matrix.of` wherever the rows may be in partitions.
     """
 
+    is_lean = False  # whether sums over rows cost only the entries of some sparse columns
+
     def __init__(
         self,
         rows: Rows,
@@ -86,6 +88,8 @@ class Matrix:
     @staticmethod
     def of(rows: Any, index: Array | None = None, shift: Array | None = None) -> "Matrix":
         """The matrix of these rows, whether they are in memory or in partitions."""
+        if isinstance(rows, Matrix):
+            return rows
         if isinstance(rows, Partitioned):
             return PartitionedMatrix(by_row(Matrix)(rows, index, shift))
         return Matrix(rows, index, shift)
@@ -238,18 +242,22 @@ class Matrix:
 
     def joined(self, other: "Matrix") -> "Matrix":
         """These columns, then those of `other` less its intercept."""
-        shift = None
-        if self.shift is not None and other.shift is not None:
-            shift = np.r_[self.shift, other.shift[1:]]
+        if other.is_lean and (self.is_lean or other.n_columns > self.n_columns):
+            return other._join(self, other)
+        return self._join(self, other)
+
+    @staticmethod
+    def _join(first: "Matrix", second: "Matrix") -> "Matrix":
+        shift = joined_shift(first, second)
         # Any block may draw on any of an indexed matrix's stored rows, so they are built once.
-        parts = [(m.rows if m.index is None else m.rows[:], m.index) for m in (self, other)]
+        parts = [(m.rows if m.index is None else m.rows[:], m.index) for m in (first, second)]
         cells = None
-        if self.index is not None and (other.index is not None or other.n_columns <= 2):
-            first = 0 if other.shift is None else 1  # the intercept tells no rows apart
-            keys = other.to_array().T[first:] if other.index is None else [other.index]
-            cells = distinct_rows([self.index, *keys], self.n_rows)
+        if first.index is not None and (second.index is not None or second.n_columns <= 2):
+            start = 0 if second.shift is None else 1  # the intercept tells no rows apart
+            keys = second.to_array().T[start:] if second.index is None else [second.index]
+            cells = distinct_rows([first.index, *keys], first.n_rows)
         if cells is None:
-            return Matrix(_Joined(parts, self.n_rows, shift is not None), None, shift)
+            return Matrix(_Joined(parts, first.n_rows, shift is not None), None, shift)
         examples = cells.examples()
         parts = [(rows, examples if index is None else index[examples]) for rows, index in parts]
         return Matrix(_Joined(parts, cells.count, shift is not None), cells.codes, shift)
@@ -289,9 +297,7 @@ class Matrix:
 
     def _in_shares(self, job: Callable[[Iterator[tuple[slice, Array]]], Any]) -> list[Any]:
         """`job` on some of the blocks in each thread, which also builds them."""
-        if self.n_columns >= WIDE:
-            return [job(self._blocks())]
-        work = self.n_stored * max(self.n_columns // 8, 1)
+        work = work_of_products(self.n_stored, self.n_columns)
         return in_shares(lambda own: job((at, self.rows[at]) for at in own), self._slices(), work)
 
     def _each(self, job: Callable[[slice, Array], object]) -> None:
@@ -314,6 +320,13 @@ class Matrix:
 
     def _per_row(self, values: Array) -> Array:
         return values if self.index is None else take_rows(values, self.index)
+
+
+def joined_shift(first: Matrix, second: Matrix) -> Array | None:
+    """None unless both have an intercept, of which they then keep one."""
+    if first.shift is None or second.shift is None:
+        return None
+    return np.r_[first.shift, second.shift[1:]]
 
 
 def _product(left: Array, right: Array, out: Array | None = None) -> Array:

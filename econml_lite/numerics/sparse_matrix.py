@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from .matrix import Matrix, check_memory
+from .matrix import Matrix, check_memory, joined_shift
 from .rows import Array, in_blocks, side_by_side, take_rows, weighted
 
 FEWEST_COLUMNS = 40  # sparse ones; with fewer, dense products are as quick
@@ -17,6 +17,8 @@ class SparseMatrix(Matrix):
 
     Sums over rows cost only the entries that are not zero. `rows` builds dense ones on request.
     """
+
+    is_lean = True
 
     def __init__(
         self, dense: Array, thin: sparse.csr_array, is_sparse: Array, shift: Array | None = None
@@ -90,17 +92,11 @@ class SparseMatrix(Matrix):
             return Matrix(rows, None, shift)
         return SparseMatrix(rows.dense, rows.thin, rows.is_sparse, shift)
 
-    def joined(self, other: Matrix) -> Matrix:
-        first, shift = 0, None
-        if self.shift is not None and other.shift is not None:
-            first, shift = 1, np.r_[self.shift, other.shift[1:]]
-        if isinstance(other, SparseMatrix):
-            dense, is_sparse = other.dense, other.is_sparse
-            thin = sparse.hstack([self.thin, other.thin], format="csr")
-        else:
-            dense, thin, is_sparse = other.to_array(), self.thin, np.zeros(other.n_columns, bool)
-        dense = side_by_side(self.dense, dense[:, first:])
-        return SparseMatrix(dense, thin, np.r_[self.is_sparse, is_sparse[first:]], shift)
+    @staticmethod
+    def _join(first: Matrix, second: Matrix) -> Matrix:
+        if first.is_lean and not isinstance(first, SparseMatrix):
+            return first._join(first, second)
+        return join_sparse(as_sparse(first), as_sparse(second))
 
     def after_intercept(self) -> "SparseMatrix":
         ours, is_sparse = Matrix.with_intercept(self.dense), np.r_[False, self.is_sparse]
@@ -113,6 +109,23 @@ class SparseMatrix(Matrix):
         both = np.empty((self.n_columns, *of_dense.shape[1:]))
         both[~self.is_sparse], both[self.is_sparse] = of_dense, of_thin
         return both
+
+
+def as_sparse(matrix: Matrix) -> SparseMatrix:
+    """A dense matrix has no sparse columns."""
+    if isinstance(matrix, SparseMatrix):
+        return matrix
+    thin, is_sparse = sparse.csr_array((matrix.n_rows, 0)), np.zeros(matrix.n_columns, dtype=bool)
+    return SparseMatrix(matrix.to_array(), thin, is_sparse, matrix.shift)
+
+
+def join_sparse(first: SparseMatrix, second: SparseMatrix) -> SparseMatrix:
+    shift = joined_shift(first, second)
+    start, thin = int(shift is not None), first.thin if first.thin.shape[1] else second.thin
+    if first.thin.shape[1] and second.thin.shape[1]:
+        thin = sparse.hstack([first.thin, second.thin], format="csr")
+    dense = side_by_side(first.dense, second.dense[:, start:])
+    return SparseMatrix(dense, thin, np.r_[first.is_sparse, second.is_sparse[start:]], shift)
 
 
 def dummies(codes: Array, count: int) -> sparse.csr_array:

@@ -18,6 +18,7 @@ from threadpoolctl import ThreadpoolController
 Result = TypeVar("Result")
 LONG = 2**17  # rows, below which starting threads costs more than they save
 MOST_THREADS = 8
+WIDE = 400  # columns
 
 
 @cache
@@ -150,6 +151,11 @@ def in_threads(job: Callable[[Any], Result], items: Collection[Any], n_rows: int
 def as_long_as(n_rows: int, n_columns: int) -> int:
     """The rows that a job on each of many columns is worth. Short ones gain nothing."""
     return n_rows * max(n_columns // 16, 1) if n_rows >= LONG // 8 else n_rows
+
+
+def work_of_products(n_rows: int, n_columns: int) -> int:
+    """The rows that multiplying blocks is worth. BLAS shares wide blocks better than we do."""
+    return 0 if n_columns >= WIDE else n_rows * max(n_columns // 8, 1)
 
 
 def shares(n_items: int, n_rows: int) -> list[slice]:

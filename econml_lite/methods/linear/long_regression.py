@@ -66,8 +66,7 @@ def joined(controls: Matrix, design: Design, sparse: SparseMatrix | None) -> Mat
     if sparse is None:
         return controls.joined(design.d.matrix(design.intercept))
     treatments = sparse.after_intercept() if design.intercept else sparse
-    both, first, end = treatments.joined(controls), int(design.intercept), treatments.n_columns
-    return both.select(np.r_[:first, end : both.n_columns, first:end])
+    return controls.joined(treatments)
 
 
 def _unshifted(coef: Array, found: Uncertainty, shift: Array) -> tuple[Array, Uncertainty]:
