@@ -7,13 +7,14 @@ import numpy as np
 from scipy.special import ndtri
 
 from ..errors import check_count, check_positive, check_share
-from ..numerics.lasso import refit, solve_lasso
+from ..numerics.lasso import Lassos, refit
 from ..numerics.logistic import logistic
 from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, Groups, sums, weighted
 from ..numerics.standardised import Standardised
 
 STARTING_COLUMNS = 5
+SCORED_CELLS = 2**22  # the most residuals, or clusters' scores, that are held at once
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,13 @@ class PluginPenalty:
 
 
 def score_squares(x: Matrix, errors: Array, mean: Array, clusters: Sequence[Groups] = ()) -> Array:
-    """The sum of squares of each column's score, (x_j - mean_j) * e, over rows or clusters."""
+    """The sum of squares of each column's score, (x_j - mean_j) * e, over rows or clusters.
+
+    Several columns of errors give a row each.
+    """
+    if errors.ndim == 2:
+        columns = (errors[:, j] for j in range(errors.shape[1]))
+        return np.array([score_squares(x, column, mean, clusters) for column in columns])
     if not clusters:
         return x.column_squares(errors**2, mean)
     squares = []
@@ -99,45 +106,78 @@ class PluginLasso:
         self.weights = None if weights is None else weights * (self.n / sums(weights))
         self.matrix, self.targets, self.penalty, self.clusters = matrix, targets, penalty, clusters
         self.moments = (moments or Standardised.of(matrix, targets, weights)).with_mass(self.n)
+        self._known: dict[tuple[int, bytes], Array] = {}  # loadings, by target and coefficients
 
     def fit(self, target: int, candidates: Array | None = None) -> Array:
         """Coefficients on the matrix. `candidates` marks the columns that may enter."""
-        moments, post = self.moments, self.penalty.post
-        cross, squares = moments.cross[:, target], moments.target_squares[target]
+        return self.fit_each([target], candidates)[:, 0]
+
+    def fit_each(self, targets: Sequence[int] | Array, candidates: Array | None = None) -> Array:
+        """A column of coefficients for each target, which may have its own row of `candidates`.
+
+        The Lassos take their turns together, so that they share each pass over the rows.
+        """
+        moments, post, targets = self.moments, self.penalty.post, np.asarray(targets)
+        cross, squares = moments.cross.T[targets], moments.target_squares[targets]
         allowed = moments.varies if candidates is None else moments.varies & candidates
-        free = allowed & self.free
-        penalised = allowed & ~free
-        half_level = self.penalty.level_for(self.n, int(penalised.sum())) / 2
-        # The first residual comes from the few columns most correlated with the target.
-        # Rounding puts columns that are equal but for their units in one order.
-        strength = np.round(np.abs(cross) / np.sqrt(squares or 1), 10)
-        strongest = np.flatnonzero(penalised)[np.argsort(-strength[penalised], kind="stable")]
-        strongest = strongest[: min(STARTING_COLUMNS, self.n // 2)]
-        coef = refit(moments, cross, np.union1d(strongest, np.flatnonzero(free)))
-        shrunk, rss = np.zeros_like(coef), squares
-        known: dict[bytes, Array] = {}  # the loop often alternates between two selections
-        for iteration in range(self.penalty.max_iterations if allowed.any() else 0):
-            if (key := coef.tobytes()) not in known:
-                known[key] = self.loadings(target, moments.matrix_coef(coef, target))
-            level = half_level / 2 if post and not iteration else half_level
-            # A perfect fit has no noise, but the problem still needs a penalty to be well posed.
-            penalty = np.maximum(level * known[key] / moments.scale, 1e-7 * np.sqrt(squares))
-            penalty[free] = 0
-            shrunk = solve_lasso(moments.gram, cross, np.where(allowed, penalty, np.inf), shrunk)
-            selected = np.flatnonzero(shrunk)
-            coef = refit(moments, cross, selected) if post else shrunk
-            explained = coef @ (2 * cross - moments.gram.times(coef[None])[0])
-            before, rss = rss, squares - explained
-            if not len(selected) or abs(before - rss) <= 1e-10 * squares:
+        allowed = np.broadcast_to(allowed, cross.shape)
+        counts = (allowed & ~self.free).sum(axis=1).tolist()
+        half_level = np.array([[self.penalty.level_for(self.n, p) / 2] for p in counts])
+        # A perfect fit has no noise, but the problem still needs a penalty to be well posed.
+        least = 1e-7 * np.sqrt(squares)[:, None]
+
+        coef = np.array([self._start(*each) for each in zip(targets, allowed, strict=True)])
+        lassos, shrunk, rss = Lassos([moments.gram]), np.zeros_like(coef), squares.copy()
+        going = np.flatnonzero(allowed.any(axis=1))
+        for iteration in range(self.penalty.max_iterations):
+            if not len(going):
                 break
-        return moments.matrix_coef(coef, target)
+            level = half_level[going] / 2 if post and not iteration else half_level[going]
+            loadings = self._loadings_at(targets[going], coef[going])
+            penalty = np.maximum(level * loadings / moments.scale, least[going]) * ~self.free
+            penalty[~allowed[going]] = np.inf
+            shrunk[going] = lassos.solve(
+                np.zeros_like(going), cross[going], penalty, shrunk[going], np.zeros(())
+            )
+            for j in going:
+                selected = np.flatnonzero(shrunk[j])
+                coef[j] = refit(moments, cross[j], selected) if post else shrunk[j]
+            explained = np.vecdot(coef[going], 2 * cross[going] - moments.gram.times(coef[going]))
+            before, rss[going] = rss[going], squares[going] - explained
+            has_moved = np.abs(before - rss[going]) > 1e-10 * squares[going]
+            going = going[has_moved & shrunk[going].any(axis=1)]
+        return self._on_matrix(targets, coef)
 
-    def residual(self, target: int, coef: Array) -> Array:
-        return self.targets[:, target] - self.matrix.matvec(coef)
+    def _start(self, target: int, allowed: Array) -> Array:
+        """The first residual comes from the few columns most correlated with the target."""
+        cross, squares = self.moments.cross[:, target], self.moments.target_squares[target]
+        penalised = np.flatnonzero(allowed & ~self.free)
+        # Rounding puts columns that are equal but for their units in one order.
+        strength = np.round(np.abs(cross[penalised]) / np.sqrt(squares or 1), 10)
+        strongest = penalised[np.argsort(-strength, kind="stable")]
+        strongest = strongest[: min(STARTING_COLUMNS, self.n // 2)]
+        free = np.flatnonzero(allowed & self.free)
+        return refit(self.moments, cross, np.union1d(strongest, free))
 
-    def loadings(self, target: int, coef: Array) -> Array:
-        """The standard deviation of each column's score, x_j * e."""
-        errors = weighted(self.residual(target, coef), self.weights)
+    def _on_matrix(self, targets: Array, coef: Array) -> Array:
+        pairs = zip(coef, targets, strict=True)
+        return np.transpose([self.moments.matrix_coef(*pair) for pair in pairs])
+
+    def _loadings_at(self, targets: Array, coef: Array) -> Array:
+        """For each row of standardised coefficients. The same selection often comes up again."""
+        keys = [(target, row.tobytes()) for target, row in zip(targets, coef, strict=True)]
+        new = list({key: j for j, key in enumerate(keys) if key not in self._known}.values())
+        sizes = [self.matrix.n_rows, *(g.count * self.matrix.n_columns for g in self.clusters)]
+        at_once = max(SCORED_CELLS // max(sizes), 1)
+        for start in range(0, len(new), at_once):
+            some = new[start : start + at_once]
+            found = self.loadings(targets[some], self._on_matrix(targets[some], coef[some]))
+            self._known.update(zip((keys[j] for j in some), found, strict=True))
+        return np.array([self._known[key] for key in keys])
+
+    def loadings(self, target: int | Array, coef: Array) -> Array:
+        """The standard deviation of each column's score, x_j * e, for one target or several."""
+        errors = weighted(self.targets[:, target] - self.matrix.matvec(coef), self.weights)
         squares = score_squares(self.matrix, errors, self.moments.mean, self.clusters)
         return np.sqrt(squares / self.n)
 

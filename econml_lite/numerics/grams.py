@@ -43,9 +43,9 @@ class Gram:
         """The solution for that block, with `ridge` added to its diagonal."""
         block = self.block(at)
         block.ravel()[:: len(at) + 1] += ridge
-        _, solution, failed = lapack.dposv(block.T, right, lower=True)
+        _, solution, failed = lapack.dposv(block.T, right, lower=True, overwrite_a=True)
         if failed:  # rounding left the block indefinite
-            return np.linalg.solve(block, right)
+            return np.linalg.solve(self.block(at) + np.diag(ridge), right)
         return solution
 
     def ridge(self, cross: Array, penalty: Array) -> Array:

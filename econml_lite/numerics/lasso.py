@@ -30,8 +30,8 @@ class Lassos:
     def __init__(self, grams: Sequence[Gram]):
         self.grams, self.stacked = grams, None
         whole = [gram.values for gram in grams if isinstance(gram, WholeGram)]
-        if len(whole) == len(grams) > 1 and grams[0].width <= STACKED_WIDTH:
-            self.stacked = np.array(whole)
+        if len(whole) == len(grams) and grams[0].width <= STACKED_WIDTH:
+            self.stacked = np.array(whole) if len(whole) > 1 else whole[0][None]
 
     def solve(
         self, sample: Array, cross: Array, penalty: Array, start: Array, ridge: Array

@@ -22,7 +22,9 @@ from ...model_frame import related
 from ...model_frame.design import Design
 from ...model_frame.requirements import require_intercept, require_treatment
 from ...model_frame.small_categories import with_whole_categories
+from ...numerics.matrix import WIDE
 from ...numerics.rows import Array
+from ...numerics.threads import LONG, our_threads
 from ..fits import Fits
 from .linear_fit import LinearFit
 from .ols import least_squares
@@ -187,20 +189,21 @@ def post_lasso(
         raise FormulaError("select='instruments' keeps every control, so drop selection='double'.")
     if not isinstance(penalize_categories, bool | np.bool_):
         raise FormulaError(f"penalize_categories is True or False, not {penalize_categories!r}.")
-    steps = Selection(design.less_offset(), penalty, variance, double=selection == "double")
     run = partial(_run, select=select, penalize_controls=penalize_controls)
-
-    # Let the Lasso choose, unless pooling the levels of a category would bias the estimate.
-    whole = (
-        design if penalize_categories or not penalize_controls else with_whole_categories(design)
-    )
-    found = run(steps.keeping(whole.x.always))
-    if whole is not design:
-        pooled = _if_close(partial(run, steps), found)
-        if pooled is None:
-            design = whole
+    is_narrow = len(design.d) + len(design.x) + len(design.z) < WIDE - 1
+    with our_threads(LONG if is_narrow and isinstance(design.y, np.ndarray) else 0):
+        steps = Selection(design.less_offset(), penalty, variance, double=selection == "double")
+        if penalize_categories or not penalize_controls:
+            found = run(steps)
         else:
-            design, found = replace(design, row_notes=[*design.row_notes, POOLING_IS_SAFE]), pooled
+            design, found = _minding_categories(design, steps, run)
+        return _inference(design, found, variance, select, examine=vcov != "iid")
+
+
+def _inference(
+    design: Design, found: "_Run", variance: Variance, select: str, examine: bool
+) -> PostLassoFit:
+    """With `examine`, errors are withheld where too few rows or clusters are treated."""
     steps, solutions, first_stage = found
     scores = [solution.score for solution in solutions]
 
@@ -208,12 +211,12 @@ def post_lasso(
     if variance.needs_regression:
         for_errors = [solve(score, design.weights) for score in steps.for_errors(scores)]
     uncertainty = variance.assess(*map(Influence.of, for_errors))
-    if not variance.needs_regression and vcov != "iid":
+    if not variance.needs_regression and examine:
         d, z = steps.targets.d, steps.targets.z if select == "controls" else None
         uncertainty = uncertainty.withholding(*examine_treatments(d, z, design, variance.clusters))
     facts = steps.counts(select) | {"Standard errors": str(variance)}
     if select != "instruments":
-        facts = {"Selection": SELECTIONS[selection]} | facts
+        facts = {"Selection": SELECTIONS["double" if steps.double else "partial_out"]} | facts
     return PostLassoFit(
         method="Post-Lasso IV" if first_stage else "Post-Lasso",
         names=design.d.names,
@@ -241,6 +244,17 @@ class _Run(NamedTuple):
 def _run(steps: Selection, select: str, penalize_controls: bool) -> _Run:
     scores, first_stage = steps.scores(select, penalize_controls)
     return _Run(steps, [solve(score, steps.design.weights) for score in scores], first_stage)
+
+
+def _minding_categories(
+    design: Design, steps: Selection, run: Callable[[Selection], _Run]
+) -> tuple[Design, _Run]:
+    """Let the Lasso choose, unless pooling the levels of a category would bias the estimate."""
+    whole = with_whole_categories(design)
+    found = run(steps.keeping(whole.x.always))
+    if whole is design or (pooled := _if_close(partial(run, steps), found)) is None:
+        return whole, found
+    return replace(design, row_notes=[*design.row_notes, POOLING_IS_SAFE]), pooled
 
 
 def _if_close(run: Callable[[], _Run], whole: _Run) -> _Run | None:

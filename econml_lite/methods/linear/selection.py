@@ -4,6 +4,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
@@ -45,7 +46,7 @@ class Selection:
         self.notes: list[str] = []
         self.effects = list(design.effects.values())
         self.always = 1 + design.x.always  # after the intercept
-        # For each score, the regression on all that was selected, which the jackknife works from.
+        # The regressions on all that was selected, which the jackknife works from.
         self.regressions: list[Callable[[], Score]] = []
 
     def keeping(self, always: Array) -> "Selection":
@@ -69,13 +70,15 @@ class Selection:
         matrix, names, k = self.controls, design.x.names, len(design.d)
         if k > 1:
             matrix, names = matrix.joined(design.d.matrix()), names + design.d.names
-        lasso, scores = self.lasso(matrix, targets.values), []
+        wanted: list[tuple[int, str]] = []
         for j, treatment in enumerate(design.d.names):
-            others = np.arange(matrix.n_columns) != self.controls.n_columns + j
             outcome = f"{design.outcome_name} (for {treatment})" if k > 1 else design.outcome_name
-            coef = self.fit(lasso, {0: outcome, 1 + j: treatment}, names, others)
+            wanted += [(0, outcome), (1 + j, treatment)]
+        own_column = self.controls.n_columns + np.arange(k).repeat(2)
+        others = np.arange(matrix.n_columns) != own_column[:, None]
+        coefs, scores = self.fit(self.lasso(matrix, targets.values), wanted, names, others), []
+        for j, coef in enumerate(np.hsplit(coefs, k)):
             pair = replace(targets.select([0, 1 + j]), n_treatments=1)
-            self.regressions.append(partial(self.refit, matrix, coef, pair))
             if self.double:
                 score = self.refit(matrix, coef, pair)
                 # Belloni, Chernozhukov and Hansen's robust factor is n / (n - selected - 1).
@@ -86,6 +89,15 @@ class Selection:
             if self.variance.short_name == "CR1" and len(design.clusters) == 1:
                 score = replace(score, leverage=self.cluster_leverage(matrix, coef, score.d[:, 0]))
             scores.append(score)
+
+        # Neighbours that, with their own column, use the same columns are one regression.
+        in_use = (coefs != 0) | ~others.T
+        in_use = in_use[:, ::2] | in_use[:, 1::2]
+        for _, run in groupby(range(k), key=lambda j: in_use[:, j].tobytes()):
+            together = np.array(list(run))
+            kept = side_by_side(in_use[:, together[0]] & others[2 * together].all(axis=0))
+            joint = replace(targets.select([0, *(1 + together)]), n_treatments=len(together))
+            self.regressions.append(partial(self.refit, matrix, kept, joint))
         return scores
 
     def instruments_given(self) -> Score:
@@ -93,7 +105,7 @@ class Selection:
         targets, notes = check_identified(self.controls, self.targets, self.rank)
         self.notes += notes
         lasso = self.lasso(self.controls, targets.values)
-        coef = self.fit(lasso, dict(enumerate(targets.names)), self.design.x.names)
+        coef = self.fit(lasso, list(enumerate(targets.names)), self.design.x.names)
         self.regressions.append(partial(self.refit, self.controls, coef, targets))
         if self.double:
             return self.refit(self.controls, coef, targets)
@@ -119,7 +131,7 @@ class Selection:
         if controls_too:
             titles = [design.outcome_name, *(f"fitted {name}" for name in design.d.names)]
             lasso = self.lasso(self.controls, side_by_side(model.y, fitted))
-            coef = self.fit(lasso, dict(enumerate(titles)), design.x.names)
+            coef = self.fit(lasso, list(enumerate(titles)), design.x.names)
             kept = side_by_side(coef, first[: self.controls.n_columns])
         self.regressions.append(partial(self.refit, self.controls, kept, with_fitted))
         if controls_too and not self.double:
@@ -139,7 +151,7 @@ class Selection:
 
     def for_errors(self, scores: list[Score]) -> list[Score]:
         """The jackknife needs residuals that are orthogonal to every selected control."""
-        if not self.variance.needs_regression or self.double:
+        if not self.variance.needs_regression or (self.double and len(scores) == 1):
             return scores
         return [regression() for regression in self.regressions]
 
@@ -162,7 +174,7 @@ class Selection:
     def first_stage(self, penalize_controls: bool) -> tuple[Array, Array]:
         """The fitted treatments, and their coefficients on the controls, then the instruments."""
         design, targets, width = self.design, self.targets, self.controls.n_columns
-        titles = dict(enumerate(f"first stage of {name}" for name in design.d.names))
+        titles = list(enumerate(f"first stage of {name}" for name in design.d.names))
         if penalize_controls:
             matrix = self.controls.joined(design.z.matrix())
             coef = self.fit(self.lasso(matrix, targets.d), titles, design.x.names + design.z.names)
@@ -184,15 +196,15 @@ class Selection:
     def fit(
         self,
         lasso: PluginLasso,
-        titles: dict[int, str],
+        wanted: list[tuple[int, str]],
         names: list[str],
         allowed: Array | None = None,
     ) -> Array:
-        """One column of coefficients for each of the titled targets."""
-        coefs = [lasso.fit(target, allowed) for target in titles]
-        for title, coef in zip(titles.values(), coefs, strict=True):
+        """One column of coefficients for each target that is `wanted`, with its title."""
+        coefs = lasso.fit_each([target for target, _ in wanted], allowed)
+        for (_, title), coef in zip(wanted, coefs.T, strict=True):
             self.selected[title] = [names[j] for j in np.flatnonzero(coef[1:])]
-        return np.transpose(coefs)
+        return coefs
 
     def residuals(self, targets: Targets, predicted: Array, intercept: int) -> Score:
         """Partialling out: what each Lasso leaves of its own target."""
