@@ -18,9 +18,8 @@ from ..learning.folds import Split
 from ..learning.process import affordable_rank
 from ..model_frame.design import Design
 from ..numerics.absorb import absorb
-from ..numerics.matrix import WIDE
 from ..numerics.rows import Array, Groups
-from ..numerics.threads import LONG, our_threads
+from ..numerics.threads import LONG, WIDE, our_threads
 from ..numerics.workers import Workers
 from .balanced import bias_covariance
 from .balanced_arms import BalancedAverage, BalancedLate

@@ -12,6 +12,9 @@ from .rows import NARROW, Array
 CACHED_WIDTH = 300  # columns, up to which a whole matrix stays in the processor's cache
 SMALL_BLOCK = 200  # columns, up to which a dense solve is quicker than a sparse one
 MOST_FILL = 0.15  # the share of nonzeros in a sparse factor beyond which that is so again
+SOLVED = 1e-12  # the share of a system's right side that an iteration may leave
+MOST_ITERATIONS = 500
+NARROW_BAND = 50  # columns
 
 
 class Gram:
@@ -124,6 +127,7 @@ class SparseGram(Gram):
 
     def __init__(self, uncentred: sparse.csr_array, taken: Array):
         self.uncentred, self.taken, self.width = uncentred, taken, taken.shape[1]
+        self.converges = True  # until an iteration has proved to be slow
         self.fills = False  # whether a factor has proved to be dense
 
     def rows(self, at: Array) -> Array:
@@ -160,10 +164,42 @@ class SparseGram(Gram):
         return sparse.block_array([[self.uncentred, border.T], [border, corner]], format="csr")
 
     def solve(self, at: Array, ridge: Array, right: Array) -> Array:
-        from scipy.sparse.linalg import splu
-
         if self.fills or len(at) <= SMALL_BLOCK:
             return super().solve(at, ridge, right)
+        if self.converges and not self._is_banded:
+            solutions = [self._by_iteration(at, ridge, each) for each in np.atleast_2d(right.T)]
+            if self.converges:
+                return np.transpose(solutions).reshape(right.shape)
+        return self._by_factor(at, ridge, right)
+
+    @cached_property
+    def _is_banded(self) -> bool:
+        """Whether levels are tied to a few neighbours, as when nested, which a factor suits."""
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        thin = np.flatnonzero(np.diff(self.uncentred.indptr) < self.width / 4)
+        ties = self.uncentred[thin][:, thin]
+        if not ties.nnz:
+            return True
+        place = np.argsort(reverse_cuthill_mckee(ties, symmetric_mode=True))
+        first, second = place[np.array(ties.nonzero())]
+        return bool(0 < (first - second).max() <= NARROW_BAND)
+
+    def _by_iteration(self, at: Array, ridge: Array, right: Array) -> Array:
+        """Conjugate gradients. Categories that cross freely suit them, and would fill a factor."""
+        from scipy.sparse.linalg import LinearOperator, cg
+
+        block, taken = self.uncentred[at][:, at], self.taken[:, at]
+        product = LinearOperator(
+            block.shape, lambda v: block @ v - (taken @ v) @ taken + ridge * v, dtype=float
+        )
+        solution, failed = cg(product, right, rtol=SOLVED, maxiter=MOST_ITERATIONS)
+        self.converges &= not failed
+        return solution
+
+    def _by_factor(self, at: Array, ridge: Array, right: Array) -> Array:
+        from scipy.sparse.linalg import splu
+
         # Eliminating the columns with the fewest entries first keeps the factor sparse.
         order = np.argsort(np.diff(self.uncentred.indptr)[at], kind="stable")
         kept = np.r_[at[order], self.width : self._bordered.shape[0]]

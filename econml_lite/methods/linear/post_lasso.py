@@ -22,9 +22,8 @@ from ...model_frame import related
 from ...model_frame.design import Design
 from ...model_frame.requirements import require_intercept, require_treatment
 from ...model_frame.small_categories import with_whole_categories
-from ...numerics.matrix import WIDE
 from ...numerics.rows import Array
-from ...numerics.threads import LONG, our_threads
+from ...numerics.threads import LONG, WIDE, our_threads
 from ..fits import Fits
 from .linear_fit import LinearFit
 from .ols import least_squares
