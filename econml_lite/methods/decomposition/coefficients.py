@@ -1,6 +1,6 @@
 """The coefficients without and with the controls, exactly as `ols` would report them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,9 +9,12 @@ from ...inference.influence import Influence, check_spare_rows
 from ...inference.partial_out import (
     Targets,
     absorb_effects,
+    controls_leverage,
     drop_redundant_instruments,
     effects_leverage,
+    regress_on_controls,
 )
+from ...inference.uncertainty import Uncertainty
 from ...inference.variances.base import Variance
 from ...model_frame.design import Design
 from ...numerics.least_squares import LeastSquares
@@ -27,35 +30,46 @@ class Coefficients:
 
 
 def short_regression(design: Design, variance: Variance) -> Coefficients:
-    intercept = Matrix(np.ones((design.nobs, 1)))
-    return _partialled(design, Targets.of(design), intercept, variance, with_effects=False)
+    targets = Targets.of(design)
+    intercept = LeastSquares(Matrix(np.ones((design.nobs, 1))), targets.values, design.weights)
+    leverage = intercept.leverage() if variance.needs_leverage else None
+    return _partialled(replace(design, effects={}), targets, intercept, 0, leverage)
 
 
-def long_regression(design: Design, variance: Variance, reported: bool = True) -> Coefficients:
-    """Unless it is `reported`, it only shows what the data support, which needs no leverages."""
+def long_regression(design: Design, variance: Variance) -> Coefficients:
     within = absorb_effects(design)
-    controls = within.design.x.matrix(design.intercept)
-    return _partialled(design, within.targets, controls, variance, within.rank, reported=reported)
+    controls, leverage = regress_on_controls(within, None)[0], None
+    if variance.needs_leverage:
+        leverage = controls_leverage(controls, design)
+    return _partialled(design, within.targets, controls, within.rank, leverage)
+
+
+def supported(
+    design: Design, variance: Variance, controls: LeastSquares | None = None
+) -> tuple[Uncertainty, Array]:
+    """What the data support, where neither coefficient is reported; and the controls that are kept.
+
+    That needs no leverage in the controls. `controls` passes in the regression on them.
+    """
+    within = absorb_effects(design)
+    controls = controls or regress_on_controls(within, None)[0]
+    leverage = effects_leverage(design) if variance.needs_leverage else None
+    long = _partialled(design, within.targets, controls, within.rank, leverage)
+    if variance.independent_units and not variance.needs_regression:
+        return variance.assess(long.influence), long.kept  # the controls can only weaken it
+    return variance.assess(short_regression(design, variance).influence, long.influence), long.kept
 
 
 def _partialled(
     design: Design,
     targets: Targets,
-    matrix: Matrix,
-    variance: Variance,
-    absorbed: int = 0,
-    with_effects: bool = True,
-    reported: bool = True,
+    controls: LeastSquares,
+    absorbed: int,
+    leverage: Array | float | None,
 ) -> Coefficients:
-    controls = LeastSquares(matrix, targets.values, design.weights)
     used = controls.rank + absorbed
     check_spare_rows(design.nobs, used + len(design.d))
     left, _ = drop_redundant_instruments(targets.holding(controls.residuals).check())
-    leverage = None
-    if variance.needs_leverage:
-        leverage = effects_leverage(design) if with_effects else 0.0
-        if reported:
-            leverage = leverage + controls.leverage()
-    effects = list(design.effects.values()) if with_effects else []
+    effects = list(design.effects.values())
     solution = solve(Score(left.y, left.d, None, used, leverage, controls, effects), design.weights)
     return Coefficients(solution.coef, Influence.of(solution), controls.kept)

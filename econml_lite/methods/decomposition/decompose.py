@@ -17,7 +17,7 @@ from ...model_frame.redundant import dropped_controls_note
 from ...model_frame.requirements import require_treatment
 from ...numerics.rows import side_by_side
 from ..quantile.regression import check_quantiles
-from .coefficients import long_regression, short_regression
+from .coefficients import long_regression, short_regression, supported
 from .comparison import POOLED, Comparison
 from .decomposition_fit import Decomposition, DecompositionFit, describe_fit
 from .detail import detail_of_means, detail_of_quantiles
@@ -120,23 +120,24 @@ def decompose(
 
 
 def _of_means(design: Design, variance: Variance, comparison: Comparison) -> Decomposition:
-    short = short_regression(design, variance)
-    long = long_regression(design, variance, reported=comparison.reference == POOLED)
-    both = variance.assess(short.influence, long.influence)
-    evidence = Evidence(design, variance, comparison, both)
     title = "Gelbach" if comparison.members is None else "Oaxaca-Blinder"
     oaxaca = Oaxaca(design, variance, comparison, side_by_side(design.y))
     if comparison.reference == POOLED:
         # By the formula for omitted variables, the controls explain the change in the coefficient.
+        short, long = short_regression(design, variance), long_regression(design, variance)
+        both, kept = variance.assess(short.influence, long.influence), long.kept
+        evidence = Evidence(design, variance, comparison, both)
         mix = np.kron(TOTALS, np.eye(len(design.d)))
         estimates, uncertainty = mix @ np.r_[short.values, long.values], combined(both, mix)
     else:
+        limits, kept = supported(design, variance, oaxaca.on_controls())
+        evidence = Evidence(design, variance, comparison, limits)
         gap, unexplained = oaxaca.gap_and_unexplained()
         lone = Caution(np.r_[False, oaxaca.rests_on_lone_rows(unexplained)], LONE_ROWS)
         found = evidence.assess_parts(gap.rows, unexplained.rows).withholding(lone)
         estimates = TOTALS @ np.r_[gap.values, unexplained.values]
         uncertainty = combined(found, TOTALS)
-    notes = dropped_controls_note(design, long.kept)
+    notes = dropped_controls_note(design, kept)
     detail = partial(detail_of_means, evidence, oaxaca)
     return Decomposition(title, estimates, uncertainty, detail, notes)
 
@@ -145,13 +146,11 @@ def _at_quantiles(
     design: Design, variance: Variance, comparison: Comparison, taus: Sequence[float]
 ) -> Decomposition:
     comparison.require_population("tau=")
-    short = short_regression(design, variance)
-    long = long_regression(design, variance, reported=False)
-    both = variance.assess(short.influence, long.influence)
-    evidence, sample = Evidence(design, variance, comparison, both), Sample(design, comparison)
+    limits, kept = supported(design, variance)
+    evidence, sample = Evidence(design, variance, comparison, limits), Sample(design, comparison)
     gaps = quantile_gaps(sample.quantiles(taus), by_logit(sample, comparison, taus), evidence)
     detail = partial(detail_of_quantiles, evidence, sample, taus, gaps)
-    notes = dropped_controls_note(design, long.kept)
+    notes = dropped_controls_note(design, kept)
     return Decomposition("Reweighting", gaps.estimates, gaps.uncertainty, detail, notes)
 
 

@@ -12,6 +12,7 @@ from ...inference.combining import widened
 from ...inference.uncertainty import Caution, Uncertainty
 from ...numerics.distribution import LARGEST_HEAP, Recentred
 from ...numerics.rows import Array, crossprod, side_by_side, weighted
+from .by_row import Contributions
 from .evidence import Evidence
 from .oaxaca import LONE_ROWS, Oaxaca
 from .reweighting import QuantileGaps, Sample
@@ -71,7 +72,7 @@ def detail_of_quantiles(
     entries, values, rows, unseen, heaped = [], [], [], [], []
     for position, both in enumerate(rifs):
         labels, parts = oaxaca.by_term(oaxaca.explained(each_term, outcome=position), False)
-        own, on_outcome = parts.rows.array(), parts.on_outcome.array()
+        own, on_outcome = (Contributions(each).array() for each in (parts.rows, parts.on_outcome))
         more = np.zeros((len(labels), len(labels)))
         for rif, member, margins in zip(both, sample.members, gaps.margins, strict=True):
             sums = partial(crossprod, weighted(on_outcome, member))

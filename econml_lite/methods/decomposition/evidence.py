@@ -12,7 +12,7 @@ from ...inference.variances.jackknife import MANY_CLUSTERS, Jackknife
 from ...inference.variances.sums_of_means import jackknife_of_means
 from ...model_frame.design import Design
 from ...numerics.rows import Array, Groups, group_sums, side_by_side, weighted
-from .by_row import ByRow
+from .by_row import ByRow, Contributions
 from .comparison import Comparison
 
 
@@ -41,7 +41,7 @@ class Evidence:
         return self._limited(variance.assess(*each))
 
     def assess_parts(self, *parts: ByRow) -> Uncertainty:
-        rows, variance = ByRow.beside(parts), self.variance
+        rows, variance = Contributions(*parts), self.variance
         if self._rows_are_independent:
             return self._limited(Uncertainty(rows.gram()))
         if not (isinstance(variance, Jackknife) and self._has_closed_form):

@@ -14,8 +14,11 @@ import numpy as np
 from ...errors import DataError, listing
 from ...inference.variances.base import Variance
 from ...model_frame.design import Design
-from ...numerics.rows import Array, take_rows, weighted
-from .by_row import Arranged, ByRow, Multiplier
+from ...numerics.least_squares import LeastSquares
+from ...numerics.matrix import Matrix
+from ...numerics.rows import Array, side_by_side, weighted
+from .arranged import Arranged
+from .by_row import ByRow, Contributions, Multiplier
 from .comparison import AVERAGE, POOLED, WITHOUT_DUMMY, Comparison
 from .regression import GAP, MEAN_0, MEAN_1, Means, Parts, Regression
 from .terms import Terms
@@ -40,11 +43,27 @@ class Oaxaca:
 
     @cached_property
     def _sample(self) -> Arranged:
-        return Arranged.of(self.design, self.comparison, self.terms)
+        return Arranged.of(self.design, self.comparison, self.terms, self.outcomes)
 
-    @cached_property
-    def _outcomes(self) -> Array:
-        return take_rows(self.outcomes, self._sample.order)
+    def on_controls(self) -> LeastSquares | None:
+        """The regression of the outcome and the group on the controls, from the groups' moments.
+
+        None if the terms are coded in another way than the controls.
+        """
+        design = self.design
+        if design.effects or design.x.sparse or self.terms.part.columns != list(design.x.columns):
+            return None
+        sample, k = self._sample, 1 + len(design.x)
+        stored, (gram, cross) = sample.corner(sample.everyone, k), sample.moments(sample.everyone)
+        index = sample.positions if stored.index is None else stored.index[sample.positions]
+        assert sample.matrix.shift is not None
+        with_group = gram[:k, k:] + np.outer(gram[:k, 0], sample.matrix.shift[k:])
+        moments = gram[:k, :k], np.c_[cross[:k], with_group]
+        matrix, targets = (
+            Matrix(stored.rows, index, stored.shift),
+            side_by_side(design.y, design.d.array),
+        )
+        return LeastSquares(matrix, targets, design.weights, moments)
 
     @cached_property
     def means(self) -> Means:
@@ -60,7 +79,7 @@ class Oaxaca:
             sample = self._sample
             rows = sample.groups[which] if isinstance(which, int) else sample.everyone
             self._regressions[which] = Regression(
-                sample, self.variance, self.terms.owners, self._outcomes, rows, which == POOLED
+                sample, self.variance, self.terms.owners, rows, which == POOLED
             )
         return self._regressions[which]
 
@@ -97,7 +116,7 @@ class Oaxaca:
         return in_group_1.plus(in_group_0, -1).plus(explained, -1)
 
     def gap_and_unexplained(self) -> tuple[Parts, Parts]:
-        gap = self.means.of(self._outcomes[:, 0], GAP)
+        gap = self.means.of(self._sample.outcomes[:, 0], GAP)
         explained = self.explained(np.ones((len(self.terms.labels), 1)))
         if not explained.identified.all():
             raise self._unmatched()
@@ -111,7 +130,8 @@ class Oaxaca:
             unseen += regression.unseen_variance(parts.on_outcome)
         if not unseen.any():
             return unseen > 0
-        return unseen > MOST_UNSEEN * parts.rows.squares(np.ones(self.design.nobs, dtype=bool))
+        everyone = np.ones(self.design.nobs, dtype=bool)
+        return unseen > MOST_UNSEEN * Contributions(parts.rows).squares(everyone)
 
     def _unmatched(self) -> DataError:
         labels = np.array(self.terms.labels)

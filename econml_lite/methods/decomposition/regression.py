@@ -16,7 +16,8 @@ from ...numerics.least_squares import LeastSquares
 from ...numerics.leave_out import LEVERAGE_OF_ONE
 from ...numerics.matrix import Matrix
 from ...numerics.rows import Array, Groups, side_by_side, weighted, weights_at
-from .by_row import Arranged, ByRow, Multiplier
+from .arranged import Arranged
+from .by_row import ByRow, Contributions, Multiplier
 
 MEAN_0, MEAN_1, GAP = np.array([[1.0, 0], [1, 1], [0, 1]])
 UNIDENTIFIED = 1e-7  # as a share of the size of what should cancel
@@ -75,12 +76,14 @@ class Means:
     def __init__(self, design: Design, variance: Variance, sample: Arranged):
         self._own = np.r_[0, sample.matrix.n_columns - np.arange(len(design.d), 0, -1)]
         self._sample, self._matrix = sample, sample.matrix.select(self._own)
-        fit = LeastSquares(self._matrix, np.empty((design.nobs, 0)), sample.weights)
+        cross, nothing = sample.products_with(self._own), np.empty((design.nobs, 0))
+        fit = LeastSquares(
+            self._matrix, nothing, sample.weights, (cross[:, self._own], cross[:, :0])
+        )
         self._inverse = fit.inverse_root @ fit.inverse_root.T
         self._unshifted = fit.inverse_root @ self._matrix.unshift(fit.inverse_root).T
         self._enlargement = enlargement(fit.leverage(), variance)
         # Every feature's coefficients in this regression.
-        cross = sample.totals(weighted(self._matrix.to_array(), sample.weights)).T
         self._slopes, self._contrasts = self._inverse @ cross, self._unshifted.T @ cross
 
     def of_features(self, contrast: Array) -> Array:
@@ -128,18 +131,18 @@ class Regression:
         sample: Arranged,
         variance: Variance,
         owners: Array,
-        outcomes: Array,
         rows: slice,
         beside_groups: bool = False,
     ):
         self._sample, self._rows, self._owners, self._variance = sample, rows, owners, variance
-        self._spread = outcomes[:, 0].var()
         self._weights = weights_at(sample.weights, rows)
         matrix = sample.corner(rows, None if beside_groups else len(owners))
-        self._shift, outcomes = matrix.shift, outcomes[rows]
-        if sample.swept is not None:
-            matrix, outcomes = self._sweep(sample.swept, matrix, outcomes)
-        self._fit = LeastSquares(matrix, outcomes, self._weights)
+        self._shift, outcomes, k = matrix.shift, sample.outcomes[rows], matrix.n_columns
+        if sample.swept is None:
+            gram, cross = sample.moments(rows)
+            self._fit = LeastSquares(matrix, outcomes, self._weights, (gram[:k, :k], cross[:k]))
+        else:
+            self._fit = LeastSquares(*self._sweep(sample.swept, matrix, outcomes), self._weights)
 
     def _sweep(self, swept: Groups, matrix: Matrix, outcomes: Array) -> tuple[Matrix, Array]:
         """Take out each level's means, and keep them. A level with no rows here gets zeros."""
@@ -264,7 +267,9 @@ class Regression:
         exact = leverage + in_level >= LEVERAGE_OF_ONE
         if not exact.any():
             return np.zeros(on_outcome.n_estimates)
-        noise = self._spread if exact.all() else np.mean(self._errors[~exact] ** 2)
+        noise = self._sample.outcomes[:, 0].var()
+        if not exact.all():
+            noise = np.mean(self._errors[~exact] ** 2)
         chosen = np.zeros(len(self._sample.order), dtype=bool)
         chosen[self._rows] = exact
-        return noise * on_outcome.squares(chosen)
+        return noise * Contributions(on_outcome).squares(chosen)

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import econml_lite as el
-from econml_lite.methods.decomposition.by_row import ByRow
+from econml_lite.methods.decomposition.by_row import Contributions
 from econml_lite.methods.decomposition.evidence import Evidence
 
 REFERENCES = ["pooled", 0, 1, "average", "size_weighted", "pooled_without_dummy"]
@@ -332,7 +332,7 @@ def test_sums_over_rows_give_the_covariance_of_the_rows_in_full(controls, option
     model = {"formula": f"y ~ sex | {controls}", "reference": 0, "weights": "w", **options}
     quick = el.decompose(data=data, **model).by_term
     monkeypatch.setattr(Evidence, "_has_closed_form", False)
-    monkeypatch.setattr(ByRow, "gram", lambda rows: rows.array().T @ rows.array())
+    monkeypatch.setattr(Contributions, "gram", lambda rows: rows.array().T @ rows.array())
     slow = el.decompose(data=data, **model).by_term
 
     scale = np.outer(slow.se, slow.se)
