@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import compress
+from itertools import compress, zip_longest
 from statistics import multimode
 
 import numpy as np
@@ -42,7 +42,8 @@ def find_header(rows: Sequence[Sequence[str]]) -> int:
     if len(filled) < 2:
         raise DataError("it needs a row of column names and, below it, rows of data.")
     usual = max(multimode(map(len, filled.values())))
-    margin = min(next(j for j, cell in enumerate(row) if cell.strip()) for row in filled.values())
+    columns = zip_longest(*filled.values(), fillvalue="")
+    margin = next(j for j, cells in enumerate(columns) if "".join(cells).strip())
     widths = {
         at: 1 + _count_filled(row[margin + 1 :])  # the first column's name is often blank
         for at, row in filled.items()
@@ -68,7 +69,7 @@ def table_from_cells(
     and `lengths` the number of cells that each of those rows had.
     """
     header = [cell.strip() for cell in heading[-1]]
-    filled = np.array([_is_filled(cells) for cells in columns])
+    filled = _filled(columns)
     # R's write.table gives its row names no heading, not even an empty one.
     by_r = conventions.na_is_missing or (conventions.separator != "," and len(header) > 1)
     if by_r and all(header) and ((lengths == 0) | (lengths == len(header) + 1)).all():
@@ -100,7 +101,7 @@ def table_from_cells(
             raise DataError(f"row {len(heading)} names two columns {name!r}. Rename one.")
         body[name], width = cells, j + 1
     _check_header(list(body), heading)
-    if len(short := np.flatnonzero((lengths < width)[rows])):
+    if lengths.min() < width and len(short := np.flatnonzero(lengths[rows] < width)):
         raise DataError(
             f"row {row_numbers[short[0]]} has {lengths[rows[short[0]]]} of the {width} cells, so "
             "it is unclear which are missing. Write NA for each missing value, or delete the row."
@@ -108,7 +109,7 @@ def table_from_cells(
     _refuse_units(body, row_numbers[0])
     table = typed_columns(body, row_numbers, conventions)
     if ends_with_its_sums(table):  # without which a column may be of another type
-        body = {name: _at_rows(cells, np.arange(len(rows) - 1)) for name, cells in body.items()}
+        body = {name: _at_rows(cells, pd.RangeIndex(len(rows) - 1)) for name, cells in body.items()}
         table = typed_columns(body, row_numbers, conventions)
     refuse_summaries(table, row_numbers)
     if table.columns[0] != "":
@@ -118,30 +119,36 @@ def table_from_cells(
     return table.drop(columns="") if is_counter else table.rename(columns={"": "rownames"})
 
 
-def _is_filled(cells: Cells) -> np.ndarray:
-    if is_text(cells):
-        return np.asarray(pc.not_equal(cells.dictionary, "")).take(cells.indices)
-    return np.asarray(cells.is_valid()) if cells.null_count else np.ones(len(cells), bool)
+def _filled(columns: Sequence[Cells]) -> np.ndarray:
+    """Columns x rows."""
+    filled = np.ones((len(columns), len(columns[0])), bool)
+    for j, cells in enumerate(columns):
+        if is_text(cells) and (blank := cells.dictionary.index("").as_py()) >= 0:
+            filled[j] = cells.indices.to_numpy() != blank
+        elif cells.null_count:
+            filled[j] = cells.is_valid()
+    return filled
 
 
-def _at_rows(cells: Cells, rows: np.ndarray) -> Cells:
+def _at_rows(cells: Cells, rows: pd.Index) -> Cells:
     """The words of the other rows must leave the dictionary too."""
     if len(rows) == len(cells):
         return cells
     if not is_text(cells):
-        return cells.take(rows)
-    return tidied(pa.chunked_array([cells.take(rows).dictionary_decode()]))
+        return cells.take(rows.to_numpy())
+    return tidied(pa.chunked_array([cells.take(rows.to_numpy()).dictionary_decode()]))
 
 
 def _rows_of_data(
     header: list[str], columns: Sequence[Cells], filled: np.ndarray, lengths: np.ndarray
-) -> np.ndarray:
+) -> pd.Index:
     is_data = filled.any(axis=0)
     named = [(cells, name) for cells, name in zip(columns, header, strict=True) if name]
     if all(is_text(cells) or name.isdecimal() for cells, name in named):  # else it never recurs
         same = [pc.equal(cells.cast("string"), name).fill_null(False) for cells, name in named]
         is_data &= ~np.all(same, axis=0)
-    rows, first = np.flatnonzero(is_data), int(filled.any(axis=1).argmax())
+    rows = pd.RangeIndex(len(is_data)) if is_data.all() else pd.Index(np.flatnonzero(is_data))
+    first = int(filled.any(axis=1).argmax())
     if len(rows) and len(columns) > 1:
         top = "".join(
             str(cells[rows[0]].as_py()) for cells in compress(columns, filled[:, rows[0]])

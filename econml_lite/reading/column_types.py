@@ -63,17 +63,23 @@ def tidied(cells: pa.ChunkedArray) -> Cells:
         return tidied(pa.chunked_array([whole.dictionary])).take(whole.indices)
     with suppress(pa.ArrowInvalid):
         _without_missing(cells[:100]).cast(pa.int64())  # most columns fail early
-        lengths = pc.binary_length(cells).to_numpy()
-        is_padded = np.asarray(pc.starts_with(cells, "0")) & (lengths > 1)  # such as 002
-        if not is_padded.any() and lengths.max(initial=0) <= 15:
-            all_digits = pc.all(pc.ascii_is_decimal(cells)).as_py()
-            return (cells if all_digits else _without_missing(cells)).cast(pa.int64())
+        if not _may_be_codes(cells):
+            with suppress(pa.ArrowInvalid):
+                return cells.cast(pa.int64())
+            return _without_missing(cells).cast(pa.int64())
     cells.validate(full=True)  # as UTF-8
     return pc.utf8_trim_whitespace(cells).dictionary_encode().combine_chunks()
 
 
+def _may_be_codes(cells: pa.ChunkedArray) -> bool:
+    """Whether some cell is padded, as 002 is, or too long for a float to hold."""
+    lengths = pc.binary_length(cells)
+    is_padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(lengths, 1))
+    return pc.any(pc.or_(is_padded, pc.greater(lengths, 15))).as_py()
+
+
 def typed_columns(
-    cells: dict[str, Cells], rows: np.ndarray, conventions: Conventions
+    cells: dict[str, Cells], rows: pd.Index, conventions: Conventions
 ) -> pd.DataFrame:
     """`rows` are the numbers by which the user knows the rows."""
     texts = {name: _plain_letters(each.dictionary) for name, each in cells.items() if is_text(each)}

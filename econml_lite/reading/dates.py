@@ -1,5 +1,7 @@
 """Dates as people write them."""
 
+import re
+
 import pandas as pd
 
 _CLOCK = r"(?:[ T]\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AP]M)?(?:Z|[-+]\d\d:\d\d)?)?"
@@ -17,7 +19,8 @@ class Doubt(Exception):
 
 def as_dates(words: pd.Series) -> pd.Series:
     """Dates by the local clock, if every word looks like one; otherwise the words."""
-    if not all(part.str.fullmatch(_DATE).all() for part in (words.head(10), words)):
+    starts_so = all(re.fullmatch(_DATE, word) for word in words.head(10))  # most fail early
+    if not (starts_so and words.str.fullmatch(_DATE).all()):
         return words
     if words.str.fullmatch(r"\d\d\.\d\d\.\d\d").any():  # as product codes are also written
         days = pd.to_datetime(words, format="%d.%m.%y", errors="coerce")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import DataError, listing
-from .column_types import OWN_READER
+from .column_types import OWN_READER, in_threads
 
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt):?")
 _STATISTICS = {
@@ -35,10 +35,11 @@ def _sums_those_above(numbers: pd.DataFrame) -> bool:
     return np.allclose(last, above.sum(), rtol=1e-9, atol=0)
 
 
-def refuse_summaries(table: pd.DataFrame, rows: np.ndarray) -> None:
+def refuse_summaries(table: pd.DataFrame, rows: pd.Index) -> None:
     numeric = {name: column for name, column in table.items() if column.dtype.kind in "if"}
     numbers = pd.DataFrame(numeric, table.index, copy=False)
-    sums = [(at, column[at]) for column in numeric.values() for at in _sum_of_the_rest(column)]
+    found = in_threads(_sum_of_the_rest, numeric.values())
+    sums = [(at, total) for each in found for at, total in each.items()]
     # Small counts add up by chance, so there a second column must agree.
     agreeing = Counter(at for at, _ in sums)
     suspects = [at for at, total in sums if total >= 100 or total % 1 or agreeing[at] > 1]
@@ -62,16 +63,18 @@ def refuse_summaries(table: pd.DataFrame, rows: np.ndarray) -> None:
         )
 
 
-def _sum_of_the_rest(column: pd.Series) -> list[int]:
-    """The position of a value that, whatever its label, adds up many others."""
+def _sum_of_the_rest(column: pd.Series) -> dict[int, float]:
+    """A value that, whatever its label, adds up many others, by its position."""
     values = column.to_numpy()
-    largest = np.fmax.reduce(values)
-    if not 0 < largest < np.inf or abs(column.sum(skipna=column.hasnans) / largest - 2) > 1e-3:
-        return []
-    others = np.sort(np.abs(values[~np.isnan(values)]))[:-1]
+    if np.isnan(largest := values.max()):
+        values = values[~np.isnan(values)]
+        largest = values.max(initial=0)
+    if not 0 < largest < np.inf or abs(values.sum() / largest - 2) > 1e-3:
+        return {}
+    others = np.sort(np.abs(values))[:-1]
     if (others > 0).sum() < 8 or others[-1] > largest / 2:
-        return []
-    return [int(np.nanargmax(values))]
+        return {}
+    return {int(column.argmax()): largest}
 
 
 def _holds_statistic(numbers: pd.DataFrame, at: int, label: str) -> bool:

@@ -45,7 +45,7 @@ def read_text(content: pa.Buffer) -> pd.DataFrame:
             columns = _columns(content, rows, cells, values)
     # Arrow stops at a row of another length, and lets a stray quotation mark swallow lines.
     if columns and not any(map(_spans_lines, columns)):
-        lengths = np.full(len(columns[0]), width, np.int32)
+        lengths = np.full(len(columns[0]), width, np.min_scalar_type(width))
     else:
         evened, lengths = _evened(content, separator, width)
         columns, lengths = _columns(evened, rows, cells, values), lengths[len(heading) :]
@@ -60,11 +60,13 @@ def _lines(content: pa.Buffer) -> Iterator[str]:
 
 def _separator(head: str) -> str:
     """The character that most often splits a line and the next into as many cells."""
-    lines = _QUOTED.sub("0", head).splitlines()[:100]
+    lines = (_QUOTED.sub("0", head) if '"' in head else head).splitlines()[:100]
     lines = [line.strip(" ") for line in lines if not _REMARK.match(line)]
 
     def agreement(separator: str) -> int:
-        rows = [re.split(" +" if separator == " " else f"[{separator}]", line) for line in lines]
+        rows = [
+            re.split(" +", line) if separator == " " else line.split(separator) for line in lines
+        ]
         alike = [row for above, row in pairwise(rows) if len(row) == len(above) > 1]
         if separator == " ":  # which also splits a name such as New York
             return sum(any(map(NUMBER.fullmatch, row)) for row in alike)
@@ -101,11 +103,15 @@ def _types(
     bare = {j: ";".join(cells) + ";" for j, cells in distinct.items() if not cells & quoted}
     bare = {j: cells for j, cells in bare.items() if not re.fullmatch(f"({NUMBERED};)+", cells)}
     for mark in "." if separator == "," else ".,":
-        plain = re.compile(rf"(-?(0|[1-9]\d{{0,14}})([{mark}]\d+)?([eE][-+]?\d+)?;)+")
-        not_thousands = re.compile(rf"[{mark}](\d\d?;|\d{{4}})|\b0[{mark}]")
-        if found := [j for j in bare if not_thousands.search(bare[j]) and plain.fullmatch(bare[j])]:
+        if found := [j for j in bare if mark in bare[j] and _are_fractions(bare[j], mark)]:
             return types | dict.fromkeys(found, pa.float64()), mark
     return types, None
+
+
+def _are_fractions(cells: str, mark: str) -> bool:
+    plain = rf"(-?(0|[1-9]\d{{0,14}})([{mark}]\d+)?([eE][-+]?\d+)?;)+"
+    not_thousands = rf"[{mark}](\d\d?;|\d{{4}})|\b0[{mark}]"
+    return bool(re.search(not_thousands, cells) and re.fullmatch(plain, cells))
 
 
 def _columns(
