@@ -145,7 +145,7 @@ class Request:
                 )
             sample.drop(values == 0, f"{node.label} is zero")
         if self.effect_terms and self.drop_singletons and sample.n_rows:
-            effects = [sample.groups(keys) for keys in self.effect_terms]
+            effects = sample.groups_of_each(self.effect_terms)
             sample.drop(once((singletons, effects), lambda: singletons(effects)), SINGLETON)
         return sample
 

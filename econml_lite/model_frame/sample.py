@@ -1,6 +1,6 @@
 """One sample for every role: evaluate the variables, then drop each incomplete row everywhere."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -108,6 +108,11 @@ class Sample:
             self._groups[keys] = once(inputs, partial(self._grouped, keys))
         return self._groups[keys]
 
+    def groups_of_each(self, terms: Collection[tuple[str, ...]]) -> list[Groups]:
+        singles = dict.fromkeys((key,) for keys in terms for key in keys)
+        in_threads(self.groups, singles, self.n_rows)
+        return [self.groups(keys) for keys in terms]
+
     def _grouped(self, keys: tuple[str, ...]) -> Groups:
         if len(keys) == 1:
             return self.category(keys[0]).groups()
@@ -180,9 +185,10 @@ class Sample:
         kept = once(
             (np.packbits(unwanted).tobytes(), self.n_rows), lambda: np.flatnonzero(~unwanted)
         )
-        earlier, self._groups = self.rows, {}
+        earlier, grouped, self._groups = self.rows, list(self._groups), {}
         self.rows = kept if earlier is None else once((take, earlier, kept), lambda: earlier[kept])
         self.roles = {role: variables.take(kept) for role, variables in self.roles.items()}
+        self.groups_of_each(grouped)
 
     def _inspect(self, node: Node, value: Value) -> None:
         """Put each missing value down to a column if possible, and otherwise to the expression."""
