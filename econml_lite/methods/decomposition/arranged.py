@@ -13,6 +13,7 @@ from ...numerics.rows import (
     Array,
     Groups,
     crossprod,
+    group_sums,
     take_rows,
     typical_row,
     weighted,
@@ -22,7 +23,7 @@ from ...numerics.threads import in_shares, in_threads
 from .comparison import Comparison
 from .terms import Terms
 
-BLOCK_CELLS = 2**17
+BLOCK_CELLS = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,12 +108,13 @@ class Arranged:
             self._moments[group] = self.corner(rows).moments(self.outcomes[rows], weights)
         return self._moments[group]
 
-    def products_with(self, columns: Array) -> Array:
+    def products_with(self, columns: Array, rows: slice) -> Array:
         """The weighted products of some of the matrix's columns with every feature."""
         if self.swept is None:
-            return self.moments(self.everyone)[0][columns]
-        values = weighted(self.matrix.select(columns).to_array(), self.weights)
-        return np.hstack([self.matrix.crossprod(values).T, list(map(self.swept.mass, values.T))])
+            return self.moments(rows)[0][columns]
+        matrix, codes = self.corner(rows), self.swept.codes[rows]
+        values = weighted(matrix.select(columns).to_array(), weights_at(self.weights, rows))
+        return np.vstack([matrix.crossprod(values), group_sums(values, codes, self.swept.count)]).T
 
     def combine(self, coef: Array, rows: slice) -> Array:
         """The features times some coefficients, in these rows."""
@@ -148,20 +150,20 @@ class Arranged:
             block = np.multiply(values[:, None, own], matrix.rows[own].T, order="C")
             return block.reshape(-1, block.shape[2]).T
 
-        return self.gram_of(multiplied, group)
+        return self.gram_of(multiplied, matrix.n_columns * len(values), group)
 
-    def gram_of(self, columns: Callable[[slice], Array], group: slice) -> Array:
+    def gram_of(self, columns: Callable[[slice], Array], width: int, group: slice) -> Array:
         """The Gram matrix of some columns, which are made a block of a group's rows at a time."""
 
         def in_blocks(blocks: Sequence[slice]) -> Array:
             # Unlike @, np.dot lets other threads run however few the columns are.
             return reduce(np.add, (np.dot(block.T, block) for block in map(columns, blocks)))
 
-        return np.sum(in_shares(in_blocks, self.blocks(group), len(self.order)), axis=0)
+        return np.sum(in_shares(in_blocks, self.blocks(group, width), len(self.order)), axis=0)
 
-    def blocks(self, group: slice) -> list[slice]:
-        """Short runs of a group's rows."""
-        size = max(BLOCK_CELLS // self.matrix.n_columns, BLOCK_ROWS)
+    def blocks(self, group: slice, width: int) -> list[slice]:
+        """Short runs of a group's rows, from which to make this many columns."""
+        size = max(BLOCK_CELLS // max(width, self.matrix.n_columns // 4), BLOCK_ROWS)
         if self.matrix.index is not None:  # every block would work through all the distinct rows
             size = max(4 * size, self.matrix.n_stored)
         starts = range(group.start, group.stop, size)
@@ -177,7 +179,7 @@ def _gathered(blocks: Sequence[Array], order: Array) -> Matrix:
     stored[0] = 1
 
     def fill(j: int) -> None:
-        np.subtract(columns[j - 1].take(order), shift[j], out=stored[j])
+        np.subtract(columns[j - 1].take(order, mode="clip"), shift[j], out=stored[j])
 
     in_threads(fill, range(1, len(shift)), len(order))
     return Matrix(stored.T, None, shift)

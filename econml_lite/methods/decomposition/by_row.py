@@ -38,11 +38,11 @@ class ByRow:
     n_estimates: int
 
     @classmethod
-    def outer(cls, sample: Arranged, multiplier: Multiplier, multiples: Array) -> "ByRow":
-        """Each estimate gets the multiplier, scaled by its entry in `multiples`."""
-        coef = np.zeros((sample.n_features, len(multiples)))
-        coef[0] = multiples  # on the intercept
-        return cls(sample, {multiplier: coef}, len(multiples))
+    def outer(cls, sample: Arranged, multiples: Mapping[Multiplier, Array]) -> "ByRow":
+        """Each estimate gets each multiplier, scaled by its entry in that one's `multiples`."""
+        intercept = np.eye(sample.n_features, 1)
+        coefficients = {multiplier: intercept * each for multiplier, each in multiples.items()}
+        return cls(sample, coefficients, len(next(iter(multiples.values()))))
 
     def plus(self, other: "ByRow", times: float = 1.0) -> "ByRow":
         total = dict(self.coefficients)
@@ -88,7 +88,8 @@ class Contributions:
         return block.T
 
     def _blocks(self) -> list[slice]:
-        return [rows for group in self._sample.groups for rows in self._sample.blocks(group)]
+        sample = self._sample
+        return [rows for group in sample.groups for rows in sample.blocks(group, self.n_estimates)]
 
     def squares(self, chosen: Array) -> Array:
         """Each estimate's sum of squares over a mask of the arranged rows."""
@@ -146,4 +147,4 @@ class Contributions:
             gram, lengths = coef.T @ products @ coef, np.sqrt(np.diag(products))
             if (np.diag(gram) >= SMALLEST_SHARE * (lengths @ np.abs(coef)) ** 2).all():
                 return gram
-        return sample.gram_of(self._block, group)
+        return sample.gram_of(self._block, self.n_estimates, group)

@@ -20,7 +20,8 @@ from ...numerics.rows import Array, side_by_side, weighted
 from .arranged import Arranged
 from .by_row import ByRow, Contributions, Multiplier
 from .comparison import AVERAGE, POOLED, WITHOUT_DUMMY, Comparison
-from .regression import GAP, MEAN_0, MEAN_1, Means, Parts, Regression
+from .means import GAP, MEAN_0, MEAN_1, GroupMeans, Slopes
+from .regression import Parts, Regression
 from .terms import Terms
 
 MOST_UNSEEN = 0.1  # of a variance
@@ -66,8 +67,14 @@ class Oaxaca:
         return LeastSquares(matrix, targets, design.weights, moments)
 
     @cached_property
-    def means(self) -> Means:
-        return Means(self.design, self.variance, self._sample)
+    def _group_means(self) -> GroupMeans:
+        return GroupMeans(self._sample, self.variance)
+
+    @cached_property
+    def means(self) -> GroupMeans | Slopes:
+        if self.comparison.members is None:
+            return Slopes(self._sample, self.variance, len(self.design.d))
+        return self._group_means
 
     @cached_property
     def _regressions(self) -> dict[str | int, Regression]:
@@ -105,9 +112,8 @@ class Oaxaca:
         mass, d = mass / mass.sum(), self.design.d.array[sample.order, 0]
         share = float(mass @ d)
         blend = first.plus(change, share)
-        of_share = ByRow.outer(
-            sample, Multiplier(sample.everyone, mass * (d - share)), change.values
-        )
+        multiplier = Multiplier(sample.everyone, mass * (d - share))
+        of_share = ByRow.outer(sample, {multiplier: change.values})
         return replace(blend, rows=blend.rows.plus(of_share))
 
     def unexplained(self, blocks: Array, explained: Parts) -> Parts:
@@ -116,7 +122,7 @@ class Oaxaca:
         return in_group_1.plus(in_group_0, -1).plus(explained, -1)
 
     def gap_and_unexplained(self) -> tuple[Parts, Parts]:
-        gap = self.means.of(self._sample.outcomes[:, 0], GAP)
+        gap = Parts(*self._group_means.gap_in(self._sample.outcomes[:, 0]), np.empty((0, 1)))
         explained = self.explained(np.ones((len(self.terms.labels), 1)))
         if not explained.identified.all():
             raise self._unmatched()

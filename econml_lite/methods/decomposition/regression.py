@@ -10,16 +10,15 @@ from functools import cached_property
 import numpy as np
 
 from ...inference.variances.base import Variance
-from ...model_frame.design import Design
 from ...numerics.absorb import absorb
 from ...numerics.least_squares import LeastSquares
 from ...numerics.leave_out import LEVERAGE_OF_ONE
 from ...numerics.matrix import Matrix
-from ...numerics.rows import Array, Groups, side_by_side, weighted, weights_at
+from ...numerics.rows import Array, Groups, weighted, weights_at
 from .arranged import Arranged
 from .by_row import ByRow, Contributions, Multiplier
+from .means import GroupMeans, Slopes, enlargement
 
-MEAN_0, MEAN_1, GAP = np.array([[1.0, 0], [1, 1], [0, 1]])
 UNIDENTIFIED = 1e-7  # as a share of the size of what should cancel
 
 
@@ -61,68 +60,6 @@ class Parts:
         return ~(np.abs(self.unknown) > UNIDENTIFIED).any(axis=0)
 
 
-def enlargement(leverage: Array, variance: Variance) -> Array:
-    """Fitting shrinks the residuals. HC2's factor undoes that, unless HC0 or HC3 was chosen."""
-    power = {"HC0": 0, "HC3": 1}.get(variance.short_name, 0.5)
-    return np.where(leverage < LEVERAGE_OF_ONE, 1 - leverage, np.inf) ** -power
-
-
-class Means:
-    """The regression on the groups alone. A contrast of its coefficients is a contrast of means.
-
-    For two groups, (1, 0) is the mean in group 0, (1, 1) that in group 1, and (0, 1) their gap.
-    """
-
-    def __init__(self, design: Design, variance: Variance, sample: Arranged):
-        self._own = np.r_[0, sample.matrix.n_columns - np.arange(len(design.d), 0, -1)]
-        self._sample, self._matrix = sample, sample.matrix.select(self._own)
-        cross, nothing = sample.products_with(self._own), np.empty((design.nobs, 0))
-        fit = LeastSquares(
-            self._matrix, nothing, sample.weights, (cross[:, self._own], cross[:, :0])
-        )
-        self._inverse = fit.inverse_root @ fit.inverse_root.T
-        self._unshifted = fit.inverse_root @ self._matrix.unshift(fit.inverse_root).T
-        self._enlargement = enlargement(fit.leverage(), variance)
-        # Every feature's coefficients in this regression.
-        self._slopes, self._contrasts = self._inverse @ cross, self._unshifted.T @ cross
-
-    def of_features(self, contrast: Array) -> Array:
-        return contrast @ self._contrasts
-
-    def weights_of(self, contrast: Array) -> Array:
-        """The contrast, as a weighted sum of the rows."""
-        return weighted(self._matrix.matvec(self._unshifted @ contrast), self._sample.weights)
-
-    def errors(self, coef: Array, contrast: Array) -> ByRow:
-        """Each row's contribution to the error in that contrast of features @ coef."""
-        residual = coef.copy()
-        residual[self._own] -= self._slopes @ coef
-        if len(self._sample.groups) == 1:
-            multiplier = Multiplier(
-                self._sample.everyone, self.weights_of(contrast) * self._enlargement
-            )
-            return ByRow(self._sample, {multiplier: residual}, coef.shape[1])
-        # Every contrast mixes the same two means, so sums of contrasts need no further multipliers.
-        mix = zip(self._in_groups, [contrast[0] - contrast[1], contrast[1]], strict=True)
-        pieces = {multiplier: times * residual for multiplier, times in mix if times}
-        return ByRow(self._sample, pieces, coef.shape[1])
-
-    @cached_property
-    def _in_groups(self) -> list[Multiplier]:
-        values = np.abs(self.weights_of(GAP)) * self._enlargement
-        return [Multiplier(rows, values[rows]) for rows in self._sample.groups]
-
-    def of(self, outcome: Array, contrast: Array) -> Parts:
-        sample, weights = self._sample, self.weights_of(contrast)
-        coef = self._inverse @ self._matrix.crossprod(weighted(outcome, sample.weights))
-        errors = weights * self._enlargement * (outcome - self._matrix.matvec(coef))
-        rows, on_outcome = (
-            ByRow.outer(sample, Multiplier(sample.everyone, each), np.ones(1))
-            for each in (errors, weights)
-        )
-        return Parts(weights @ side_by_side(outcome), rows, on_outcome, np.empty((0, 1)))
-
-
 class Regression:
     """Of some outcomes on the terms, in a group's `rows` or in all, perhaps beside the groups."""
 
@@ -155,7 +92,9 @@ class Regression:
         self._outcome_means, self._column_means = means[:, :k], means[:, k:]
         return Matrix(absorbed.left[:, k:]), absorbed.left[:, :k]
 
-    def times(self, means: Means, contrast: Array, blocks: Array, outcome: int = 0) -> Parts:
+    def times(
+        self, means: GroupMeans | Slopes, contrast: Array, blocks: Array, outcome: int = 0
+    ) -> Parts:
         """A contrast of the controls' means, times the coefficients, summed in blocks of terms.
 
         `blocks` has a row for each term, and a 0/1 column for each sum.
@@ -191,7 +130,7 @@ class Regression:
         through_coef = ByRow(sample, {self._scores[outcome]: directions}, count)
         on_outcome = ByRow(sample, {self._mass_of_rows: directions}, count)
         if len(unknown):
-            unknown = unknown / np.abs(means.weights_of(contrast)).sum()
+            unknown = unknown / means.size_of(contrast)
         rows = means.errors(fitted, contrast).plus(through_coef)
         return Parts(mean @ fitted, rows, on_outcome, unknown)
 

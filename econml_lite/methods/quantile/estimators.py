@@ -167,8 +167,8 @@ def treatment_models(l1: L1Quantile, weights: Array, targets: Sequence[int]) -> 
     x = l1.adjusted(weights)
     values = x.select(np.asarray(targets)).to_array()
     lasso = PluginLasso(x, values, PluginPenalty(), weights, l1.clusters)
-    others = (np.arange(x.n_columns) != column for column in targets)
-    return np.transpose([lasso.fit(at, candidates) for at, candidates in enumerate(others)])
+    others = np.arange(x.n_columns) != np.asarray(targets)[:, None]
+    return lasso.fit_each(range(len(targets)), others)
 
 
 def debiased(
