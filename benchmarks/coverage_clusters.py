@@ -90,6 +90,16 @@ def counties(generator, within):
     return _beside_ols("y ~ d | x", data, ("slope", "ate"), weights="w")
 
 
+def movers(generator, clusters, workers):
+    """Two large effects cross the clusters. Each worker has two jobs, whose rows share a shock."""
+    job = np.arange(6 * workers) // 3
+    d, y = generator.normal(size=(2, 2 * workers))[:, job] + generator.normal(size=(2, len(job)))
+    g, firm = (generator.integers(0, size, 2 * workers)[job] for size in (clusters, workers // 4))
+    data = pd.DataFrame({"y": y, "d": d, "worker": job // 2, "firm": firm, "g": g})
+    fit = partial(el.ols, "y ~ d | fe(worker) + fe(firm)", data, cluster="g")
+    return {"ols": covers(fit(), 0), "ols, CR1": covers(fit(vcov="CR1"), 0)}
+
+
 def _beside_ols(formula, data, estimands, learner="linear", weights=None):
     shared = {"cluster": "g", "weights": weights}
     fits = {"ols": el.ols(formula, data, **shared)}
@@ -109,4 +119,6 @@ STUDIES = {
     "Few clusters chosen by a trait, linear": partial(selected_states, learner="linear"),
     "45 weighted counties, treated whole": partial(counties, within=False),
     "45 weighted counties, treated in part": partial(counties, within=True),
+    "Two large effects across 5 clusters": partial(movers, clusters=5, workers=5000),
+    "Two large effects across 3,000 clusters": partial(movers, clusters=3000, workers=5000),
 }

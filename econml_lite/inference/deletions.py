@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics.leave_out import Batch
+from ..numerics.leave_out_refits import PoorlyLinked
 from ..numerics.leave_out_stages import TwoStages
 from ..numerics.matrix import Matrix
 from ..numerics.progress import progress
 from ..numerics.rows import Array, Groups, side_by_side, sums_of_squares, weighted
+from . import cluster_columns
 from .cluster_products import Products, Tally, can_spread
 from .clustered_regression import LOT, ClusteredRegression, is_unseen
 from .influence import Influence, Orthonormal
@@ -39,25 +41,35 @@ class Deletions:
     power: float
     stages: TwoStages | None
     known: Array | None = None  # each cluster's Gram matrix
-    ready: list[tuple[Array, Batch]] | None = None  # kept where the estimates take several lots
+    ready: list[tuple[Array, Batch]] | None = None
 
     @classmethod
     def of(cls, influence: Influence, clusters: Groups, chosen: Array, kind: str) -> "Deletions":
         span, outcomes, stages = influence.regressors, side_by_side(influence.residual), None
         if influence.instrumented and kind != "CR2":  # the first stage is estimated afresh too
             span, outcomes, stages = _two_stages(influence, *influence.instrumented)
-        regression = ClusteredRegression.of(influence, span, clusters)
-        known = None if regression.is_turned else influence.known_grams(clusters)
         power = 0.5 if kind == "CR2" else 1
-        found = cls(regression, chosen, influence.mix, outcomes, power, stages, known)
-        if influence.n_estimates <= found._lot:
-            return found
-        with progress("Cluster jackknife", found.count) as task:
-            ready = []
-            for at, batch in regression.batches(chosen, outcomes, power, True, known):
+
+        def prepared(regression: ClusteredRegression) -> Deletions:
+            known = None if regression.is_turned else influence.known_grams(clusters)
+            found = cls(regression, chosen, influence.mix, outcomes, power, stages, known)
+            return found._prepared(influence.n_estimates)
+
+        try:
+            return prepared(cluster_columns.for_jackknife(influence, span, clusters))
+        except PoorlyLinked:
+            return prepared(cluster_columns.quickly(influence, span, clusters))
+
+    def _prepared(self, k: int) -> "Deletions":
+        """With the batches kept, if k estimates take several lots or the batches are refits."""
+        if k <= self._lot and not self.regression.refitted:
+            return self
+        options, ready = (self.outcomes, self.power, True, self.known), []
+        with progress("Cluster jackknife", 0 if self.regression.refitted else self.count) as task:
+            for at, batch in self.regression.batches(self.chosen, *options):
                 ready.append((at, batch))
                 task.advance(len(at))
-        return replace(found, known=None, ready=ready)
+        return replace(self, known=None, ready=ready)
 
     @property
     def count(self) -> int:
@@ -69,13 +81,13 @@ class Deletions:
     @property
     def _signs(self) -> Array:
         n_instruments = len(self.stages.totals) if self.stages else 0
-        return np.r_[-np.ones(self.regression.rank), np.ones(n_instruments)]
+        return np.r_[-np.ones(self.regression.n_reached(self.count)), np.ones(n_instruments)]
 
     @property
     def _lot(self) -> int:
         """How many combinations to take at once. Every lot repeats the work on the instruments."""
-        rank = self.regression.rank
-        fitting = int(np.clip(MOST_LOT_CELLS // (min(self.count, rank) * rank), 1, LOT))
+        width = self.regression.n_reached(self.count)
+        fitting = int(np.clip(MOST_LOT_CELLS // (min(self.count, width) * width), 1, LOT))
         return max(fitting, len(self.stages.totals)) if self.stages else fitting
 
     def effects(self, combinations: Array, with_moments: bool = True) -> Effects:
@@ -83,7 +95,7 @@ class Deletions:
         k, lot, count = len(combinations), self._lot, self.count
         changes, moments = np.zeros((len(self.chosen), k)), np.zeros((2, k))
         alone, kept = np.zeros(k, dtype=bool), []
-        columns = self.regression.rank + min(self.regression.n_levels, len(self.outcomes) / count)
+        columns = len(self._signs) + min(self.regression.n_levels, len(self.outcomes) / count)
         keep = with_moments and k <= lot and count * (columns + k) * k <= MOST_KEPT_CELLS
         with progress("Cluster jackknife", k * count) as task:
             for start in range(0, k, lot):

@@ -15,6 +15,7 @@ from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
 from ..numerics.partitioned import by_row
 from ..numerics.rows import Array, Groups, side_by_side, sums, sums_of_squares, weighted
+from .cluster_columns import quickly
 from .clustered_regression import UNSEEN_SHARE, ClusteredRegression
 from .final_stage import Score, solve
 from .influence import Influence
@@ -111,7 +112,7 @@ def _by_cluster(influence: Influence, clusters: Groups) -> tuple[Array, Array]:
     suspects = large | (shares > SUSPECT_SHARE).any(axis=1)
     alone = np.zeros(influence.n_estimates, dtype=bool)
     if suspects.any():
-        regression = ClusteredRegression.quickly(influence, influence.regressors, clusters)
+        regression = quickly(influence, influence.regressors, clusters)
         alone = regression.unseen(suspects, influence.mix, influence.residual)
         alone |= is_dominated(regression, shares)
     return alone, 1 / (shares**2).sum(axis=0)

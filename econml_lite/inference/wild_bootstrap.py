@@ -7,16 +7,17 @@ With instruments, the Anderson-Rubin statistic is bootstrapped, which weak ones 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..errors import FormulaError, check_choice, check_count, check_level, plural
 from ..numerics.progress import tracked
-from ..numerics.rows import Array, Groups
+from ..numerics.rows import Array, Groups, side_by_side
 from ..report import summary as summaries
 from ..report.numbers import pvalue
-from .clustered_regression import ClusteredRegression
+from .cluster_columns import with_dummies
+from .held_effects import shortfall, spillovers
 from .influence import Influence
 from .printed import Printed
 from .uncertainty import Source
@@ -27,6 +28,7 @@ WEIGHTS = {
     "webb": np.sqrt([1.5, 1, 0.5, 0.5, 1, 1.5]) * [-1, -1, -1, 1, 1, 1],
 }
 FEWEST_FOR_SIGNS = 8  # clusters; with fewer, the 2^G patterns of signs give too coarse a p-value
+MOST_REFITTED = 32  # clusters, each of which then takes a fit of any very large effects
 TIE = 1e-9
 DRAW_CELLS = 2**16
 
@@ -143,10 +145,17 @@ def bootstrap_test(
     shift = direction / (mix @ mix)
     if influence.instrumented:
         shift = influence.instrumented[1] @ (influence.mix.T @ mix / (mix @ mix))
-    regression = ClusteredRegression.with_dummies(influence, influence.regressors, clusters)
-    reach, mix = regression.sums(direction), regression.padded(mix[:, None])[:, 0]
+    regression = with_dummies(influence, influence.regressors, clusters)
+    own_mix = mix[:, None]
+    reach, mix = regression.sums(direction), regression.padded(own_mix)[:, 0]
     moments = [regression.sums(influence.residual), regression.sums(shift)]
-    scores = [each @ mix for each in moments]
+    scores, held = [each @ mix for each in moments], regression.held
+    if held and clusters.count <= MOST_REFITTED:
+        taken = spillovers(
+            influence, clusters, held, direction, side_by_side(influence.residual, shift)
+        )
+        moments = [np.hstack(both) for both in zip(moments, taken, strict=True)]
+        reach, held = np.hstack([reach, np.eye(clusters.count)]), ()
 
     # CR1's factor is the same in every draw, so only the reported t depends on it.
     count = clusters.count
@@ -166,6 +175,8 @@ def bootstrap_test(
     drawn = np.hstack(
         [terms(values[at]) for at in _picks(len(values), count, draws, enumerated, seed)]
     )
+    # Effects that are held would have shrunk each draw's variance, as they did the sample's.
+    drawn[2:] /= shortfall(replace(influence, mix=own_mix), clusters, held)
     notes = [f"Whole clusters were reweighted: {plural(count, 'cluster')}."] if count < n else []
     return WildBootstrap(
         label,
@@ -176,7 +187,7 @@ def bootstrap_test(
         terms(np.ones((1, count))),
         drawn,
         bool(enumerated),
-        [*notes, HELD] if regression.held else notes,
+        [*notes, HELD] if held else notes,
     )
 
 

@@ -1,13 +1,11 @@
 """Columns that share no row, as a category's dummies do, and so are orthogonal already."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from .leave_out import Cells
 from .matrix import Matrix, PartitionedMatrix
 from .partitioned import Partitioned, by_row, summed
 from .rows import Array, Groups, group_sums, group_values, take_rows, weighted
@@ -39,19 +37,14 @@ class Category:
     def coordinates(self, columns: Array, weights: Array | None) -> Array:
         return group_sums(weighted(columns, weighted(self.values, weights)), self.codes, self.count)
 
-    def in_groups(
-        self, codes: Array, count: int, parts: Sequence[Matrix], weights: Array | None
-    ) -> tuple[Cells, Array]:
-        """Within each group, its columns' products with `parts` and with themselves.
 
-        Codes of `count` are left out.
-        """
-        cells, keys = in_order(codes * self.count + self.codes)
-        own, (groups, levels) = weighted(self.values, weights), np.divmod(keys, self.count)
-        sums = np.hstack([part.group_sums(own, cells, len(keys)) for part in parts])
-        squares, end = group_sums(own * self.values, cells, len(keys)), np.sum(groups < count)
-        sizes = np.bincount(groups[:end], minlength=count)
-        return Cells(sizes, levels[:end], sums[:end], self.count), squares[:end]
+def layers(effect: Groups, weights: Array | None) -> list[Category]:
+    """An effect's columns: its levels' intercepts, and then each of their slopes."""
+    return [Category.of(effect, weights, each) for each in (None, *getattr(effect, "slopes", ()))]
+
+
+def n_columns(effect: Groups) -> int:
+    return effect.count * (1 + len(getattr(effect, "slopes", ())))
 
 
 def in_order(keys: Array) -> tuple[Array, Array]:

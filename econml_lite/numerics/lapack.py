@@ -28,6 +28,7 @@ def _guarded(routine: Callable[..., Any], threaded_from: int = 64) -> Callable[.
 dposv = _guarded(lapack.dposv)
 dpotrf = _guarded(lapack.dpotrf)
 dpotrs = _guarded(lapack.dpotrs)
+dpstrf = _guarded(lapack.dpstrf)
 dtrcon = lapack.dtrcon
 dtrtri = _guarded(lapack.dtrtri)
 dtrtrs = _guarded(lapack.dtrtrs, threaded_from=0)

@@ -96,7 +96,7 @@ class ByLevels:
         return found
 
 
-def inverse_root_rule(least: float) -> tuple[Array, Array]:
+def inverse_root_rule(least: float, digits: int = DIGITS) -> tuple[Array, Array]:
     """Shifts and weights such that x^-1/2 = sum(weights / (x + shifts)) for x from `least` to 1.
 
     x^-1/2 is 2 / pi times the integral of 1 / (x + t²) over positive t. With t an elliptic
@@ -104,6 +104,6 @@ def inverse_root_rule(least: float) -> tuple[Array, Array]:
     """
     parameter = 1 - max(least, 1 - LEVERAGE_OF_ONE)
     least, length = 1 - parameter, special.ellipk(parameter)
-    count = ceil(DIGITS * np.log(10) * length / (2 * np.pi * special.ellipk(least)))
+    count = ceil(digits * np.log(10) * length / (2 * np.pi * special.ellipk(least)))
     sn, cn, dn, _ = special.ellipj((np.arange(count) + 0.5) * length / count, parameter)
     return least * (sn / cn) ** 2, 2 * length * np.sqrt(least) / (np.pi * count) * dn / cn**2

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import econml_lite as el
-from econml_lite.inference import clustered_regression
+from econml_lite.inference import cluster_columns, clustered_regression
 from econml_lite.inference.variances import jackknife
 from econml_lite.numerics import grouped_gram
 
@@ -138,7 +138,7 @@ def test_approximations_are_close_and_announced(monkeypatch):
     assert "approximate" not in exact.summary()
     changes = [
         (jackknife, "MANY_CLUSTERS", 100),
-        (clustered_regression, "MOST_DUMMY_CELLS", 0),
+        (cluster_columns, "MOST_DUMMY_CELLS", 0),
     ]
     for module, name, value in changes:
         monkeypatch.setattr(module, name, value)
@@ -151,8 +151,8 @@ def test_approximations_are_close_and_announced(monkeypatch):
 def test_effects_of_two_rows_that_cross_the_clusters_do_not_shrink_the_error(monkeypatch):
     data = draw(clusters=30).iloc[:400].assign(pair=lambda rows: np.arange(len(rows)) // 2)
     exact = el.ols("y ~ d | fe(pair)", data, cluster="g").se["d"]
-    monkeypatch.setattr(clustered_regression, "MOST_DUMMY_CELLS", 0)
-    monkeypatch.setattr(clustered_regression, "HARMLESS_SHARE", 1)
+    monkeypatch.setattr(cluster_columns, "MOST_DUMMY_CELLS", 0)
+    monkeypatch.setattr(cluster_columns, "HARMLESS_SHARE", 1)
     assert el.ols("y ~ d | fe(pair)", data, cluster="g").se["d"] == pytest.approx(exact, rel=0.2)
 
 

@@ -6,8 +6,10 @@ import pytest
 from test_many_columns import check, draw
 
 import econml_lite as el
-from econml_lite.inference import cluster_products, clustered_regression
+from econml_lite.inference import cluster_columns, cluster_products, clustered_regression
+from econml_lite.inference.variances import jackknife
 from econml_lite.methods.linear import large_category
+from econml_lite.numerics import leave_out_refits
 
 
 @pytest.fixture(autouse=True)
@@ -17,7 +19,7 @@ def everything_is_large(monkeypatch):
     monkeypatch.setattr(large_category, "MOST_DUMMIES", 0)
     monkeypatch.setattr(clustered_regression, "BATCH_CELLS", 3000)
     for name in "FREE_ROWS", "MOST_DUMMY_CELLS", "MOST_PRODUCTS":
-        monkeypatch.setattr(clustered_regression, name, 0)
+        monkeypatch.setattr(cluster_columns, name, 0)
 
 
 @pytest.fixture(scope="module")
@@ -64,16 +66,17 @@ def test_the_errors_are_those_of_refitting(controls, dummies, vcov, weights, dat
 def test_effects_too_large_for_tables_are_refitted(controls, dummies, weights, data, monkeypatch):
     formula, options = f"y ~ d + z + local | {controls}", {"cluster": "g", "weights": weights}
     expected = el.ols(formula, data, **options).test("d = z = 0").pvalue
-    monkeypatch.setattr(clustered_regression, "MOST_TABLE_CELLS", 0)
+    monkeypatch.setattr(cluster_columns, "MOST_TABLE_CELLS", 0)
     fit = el.ols(formula, data, **options)
     check(fit, data, f"d + z + local + {dummies}", None, weights)
     assert fit.test("d = z = 0").pvalue == pytest.approx(expected, rel=1e-6)
-    assert "approximate" in el.ols(formula, data, vcov="CR2", **options).summary()
+    fit = el.ols(formula, data, vcov="CR2", **options)
+    check(fit, data, f"d + z + local + {dummies}", None, weights, "CR2")
 
 
 @pytest.mark.parametrize("most", [0, 2**24])
 def test_the_first_stage_is_refitted_too(most, data, monkeypatch):
-    monkeypatch.setattr(clustered_regression, "MOST_TABLE_CELLS", most)
+    monkeypatch.setattr(cluster_columns, "MOST_TABLE_CELLS", most)
     fit = el.ols("y ~ d + x | fe(h) + fe(k) | z + q + local", data, cluster="g")
     check(fit, data, "d + x + h + k", "z + q + local + h + k")
     fit = el.ols("y ~ d | h * x + fe(k) | z + q", data, cluster="g", weights="w")
@@ -91,7 +94,7 @@ def test_the_first_stage_is_refitted_too(most, data, monkeypatch):
 )
 @pytest.mark.parametrize("most", [0, 2**24])
 def test_other_methods_and_joint_tests_match_dummies(method, formula, most, data, monkeypatch):
-    monkeypatch.setattr(clustered_regression, "MOST_TABLE_CELLS", most)
+    monkeypatch.setattr(cluster_columns, "MOST_TABLE_CELLS", most)
     data = data.assign(z=data.z.mask(data.index % 40 == 9))
     fit = el.fit(formula, data, method, cluster="g", weights="w")
     found = fit.tidy(), fit.test(list(fit.coef.index)).pvalue
@@ -105,18 +108,61 @@ def test_other_methods_and_joint_tests_match_dummies(method, formula, most, data
 def test_tables_and_refits_agree_for_other_estimators(estimator, data, monkeypatch):
     formula, options = "y ~ d | x + fe(h) + fe(k) | z + q", {"cluster": "g", "estimator": estimator}
     expected = el.ols(formula, data, **options)
-    monkeypatch.setattr(clustered_regression, "MOST_TABLE_CELLS", 0)
+    monkeypatch.setattr(cluster_columns, "MOST_TABLE_CELLS", 0)
     fit = el.ols(formula, data, **options)
     for found, wanted in (fit, expected), (fit.controls, expected.controls):
         pd.testing.assert_frame_equal(found.tidy(), wanted.tidy(), rtol=1e-6)
 
 
-def test_partitions_give_the_same(data, tmp_path):
+@pytest.mark.parametrize("limit", [None, "MOST_TABLE_CELLS", "MOST_REFIT_CELLS"])
+def test_partitions_give_the_same(limit, data, tmp_path, monkeypatch):
+    for name in {"MOST_TABLE_CELLS", limit} if limit else ():
+        monkeypatch.setattr(cluster_columns, name, 0)
     data, formula = data.astype(dict.fromkeys(["h", "k"], int)), "y ~ d | x + fe(h) + fe(k)"
     for part in range(2):
         data[part::2].to_parquet(tmp_path / f"{part}.parquet")
     fits = [el.ols(formula, each, cluster="g", weights="w") for each in (data, tmp_path)]
     pd.testing.assert_frame_equal(fits[0].tidy(), fits[1].tidy(), rtol=1e-7)
+    assert ("approximate" in fits[1].summary()) == (limit == "MOST_REFIT_CELLS")
+
+
+def movers(clusters, workers):
+    """Two jobs each, of three years. A job's rows share part of the treatment and of the error."""
+    generator, job = np.random.default_rng(clusters), np.arange(6 * workers) // 3
+    d, y = generator.normal(size=(2, 2 * workers))[:, job] + generator.normal(size=(2, len(job)))
+    g, k = (generator.integers(0, count, 2 * workers)[job] for count in (clusters, workers // 4))
+    return pd.DataFrame({"y": y, "d": d, "h": job // 2, "k": k, "g": g})
+
+
+@pytest.mark.parametrize("many", [2000, 10])
+def test_held_effects_leave_the_error_as_large_as_it_should_be(many, monkeypatch):
+    data, formula = movers(150, 400), "y ~ d | fe(h) + fe(k)"
+    unbiased = el.ols(formula, data, cluster="g", vcov="CR2")
+    assert "approximate" not in unbiased.summary()
+    assert el.ols(formula, data, cluster="g", vcov="CR1").se["d"] < 0.87 * unbiased.se["d"]
+    monkeypatch.setattr(cluster_columns, "MOST_GRAM_CELLS", 0)
+    monkeypatch.setattr(cluster_columns, "MOST_REFIT_CELLS", 0)
+    monkeypatch.setattr(jackknife, "MANY_CLUSTERS", many)
+    held = el.ols(formula, data, cluster="g")
+    assert "approximate" in held.summary()
+    assert held.se["d"] == pytest.approx(unbiased.se["d"], rel=0.05)
+    renamed = data.sample(frac=1, random_state=0).assign(g=lambda rows: rows.g.astype(str))
+    assert el.ols(formula, renamed, cluster="g").se["d"] == pytest.approx(held.se["d"])
+
+
+def test_effects_that_iteration_cannot_refit_are_held(data, monkeypatch):
+    monkeypatch.setattr(cluster_columns, "MOST_TABLE_CELLS", 0)
+    monkeypatch.setattr(leave_out_refits, "MOST_STEPS", 2)
+    assert "approximate" in el.ols("y ~ d | fe(h) + fe(k)", data, cluster="g").summary()
+
+
+@pytest.mark.parametrize("formula", ["d | x + fe(h) + fe(k)", "d | h * x + fe(half) | z"])
+def test_the_bootstrap_refits_large_effects_in_every_draw(formula, data, monkeypatch):
+    found = el.ols(f"y ~ {formula}", data, cluster="g", weights="w").wild_bootstrap("d = 1")
+    monkeypatch.undo()
+    expected = el.ols(f"y ~ {formula}", data, cluster="g", weights="w").wild_bootstrap("d = 1")
+    assert found.pvalue == expected.pvalue
+    assert found.confint() == pytest.approx(expected.confint(), rel=1e-6)
 
 
 def test_only_an_effect_that_no_cluster_holds_much_of_is_held(monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 from scipy import linalg, stats
 
 import econml_lite as el
-from econml_lite.inference import cluster_products, clustered_regression, deletions
+from econml_lite.inference import cluster_columns, cluster_products, clustered_regression, deletions
 from econml_lite.inference.variances import jackknife
 from econml_lite.model_frame import dummy_sets
 from econml_lite.numerics import category, leave_out
@@ -18,7 +18,7 @@ from econml_lite.numerics import category, leave_out
 def small_limits(monkeypatch):
     """So that small designs take the paths of large ones."""
     monkeypatch.setattr(category, "FEWEST_COLUMNS", 8)
-    monkeypatch.setattr(clustered_regression, "FEWEST_LEVELS", 8)
+    monkeypatch.setattr(cluster_columns, "FEWEST_LEVELS", 8)
     monkeypatch.setattr(clustered_regression, "BATCH_CELLS", 6000)
     monkeypatch.setattr(deletions, "LOT", 7)
     monkeypatch.setattr(leave_out, "ONE_BY_ONE", 10)
@@ -198,7 +198,7 @@ def test_sweeping_a_category_gives_the_errors_of_its_dummies(method, formula, mo
     data = draw(25, n=700)
     data.loc[::50, "x"] = np.nan
     swept = el.fit(formula, data, method, cluster="g", weights="w")
-    monkeypatch.setattr(clustered_regression, "FEWEST_LEVELS", 10**6)
+    monkeypatch.setattr(cluster_columns, "FEWEST_LEVELS", 10**6)
     dummies = el.fit(formula, data, method, cluster="g", weights="w")
     pd.testing.assert_frame_equal(swept.tidy(), dummies.tidy(), rtol=1e-7)
 
@@ -209,7 +209,7 @@ def test_light_clusters_and_partitions_leave_the_cells_as_they_are(tmp_path, mon
     for part in range(2):
         data[part::2].to_parquet(tmp_path / f"{part}.parquet")
     swept = [el.ols(formula, each, cluster="g", weights="w") for each in (data, tmp_path)]
-    monkeypatch.setattr(clustered_regression, "FEWEST_LEVELS", 10**6)
+    monkeypatch.setattr(cluster_columns, "FEWEST_LEVELS", 10**6)
     dummies = el.ols(formula, data, cluster="g", weights="w")
     assert "approximate" in dummies.summary()
     for fit in swept:

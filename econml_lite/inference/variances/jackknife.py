@@ -16,9 +16,10 @@ from ...numerics.absorb import parameters
 from ...numerics.matrix import Matrix
 from ...numerics.rows import Array, Groups, crossprod, side_by_side, take_rows, weighted
 from .. import support
+from ..cluster_columns import nested_and_crossing
 from ..deletions import Deletions
+from ..held_effects import shortfall
 from ..influence import Influence
-from ..refits import can_refit, refitted
 from ..satterthwaite import QuadraticForm
 from ..uncertainty import Caution, Uncertainty
 from .clustered import Clustered, two_way
@@ -32,7 +33,8 @@ LIGHT = (
 )
 HELD = (
     "The correction for leverage is approximate: fixed effects with many levels cross the "
-    "clusters, and are not estimated afresh without each one."
+    "clusters. They are not estimated afresh without each one; what that takes from the variance "
+    "is measured and put back."
 )
 
 
@@ -150,29 +152,25 @@ def _leave_each_out(influence: Influence, clusters: Groups, kind: str) -> _Chang
         if heavy.any():
             directions = weighted(influence.directions(), take_rows(1.0 * ~heavy, clusters.codes))
             light = crossprod(directions, directions, influence.weights)
-        changes *= np.sqrt((influence.n_rows - 1) / influence.less_nested([clusters]).spare_rows)
+        changes *= _light_factor(influence, clusters)
     remarks = [] if heavy.all() else [LIGHT]
     if not heavy.any():
         return _Changes(changes, np.ones(k), np.full(k, np.inf), None, np.zeros(k, bool), remarks)
 
     deletions = Deletions.of(influence, clusters, heavy, kind)
     regression = deletions.regression
-    is_refitted = regression.holding_matters and kind != "CR2" and can_refit(influence, clusters)
-    if is_refitted:
-        terms = refitted(influence, clusters)
-    else:
-        terms = deletions.effects(np.eye(k), with_moments=kind != "CR3")
+    terms = deletions.effects(np.eye(k), with_moments=kind != "CR3")
     changes[heavy] = terms.changes[heavy]
     if influence.asymptotic:  # groups' intercepts and slopes that were fitted after the learners
         fitted = max(influence.partialled - max(parameters(influence.effects), 1), 0)
         changes[heavy] *= np.sqrt(influence.n_rows / max(influence.n_rows - fitted, 1))
     alone = terms.alone
-    if regression.held and not is_refitted:
+    if regression.held:
         remarks.append(HELD)
         if shares is None:
             shares = influence.shares_of(clusters)
         alone |= support.is_dominated(regression, shares)
-        changes[heavy] *= _undo_shrinkage(influence, regression.held)
+        changes[heavy] *= np.sqrt(shortfall(influence, clusters, regression.held))
     if kind == "CR3":
         return _Changes(changes, np.ones(k), np.full(k, np.inf), None, alone, remarks)
 
@@ -189,7 +187,8 @@ def _leave_each_out(influence: Influence, clusters: Groups, kind: str) -> _Chang
     return _Changes(changes, form.own_scale(), form.own_df(), form, alone, remarks)
 
 
-def _undo_shrinkage(influence: Influence, held: Sequence[Groups]) -> float:
-    """Effects that are held at their estimates have fitted a share of the errors."""
-    spare = max(influence.n_rows - parameters(influence.effects), 1)
-    return float(np.sqrt(1 + (parameters(held) - 1) / spare))
+def _light_factor(influence: Influence, clusters: Groups) -> Array:
+    """CR1's, but with the effects that cross the clusters measured, and not just counted."""
+    crossing = nested_and_crossing(influence.effects, clusters)[1]
+    spare = influence.less_nested([clusters]).spare_rows + max(parameters(crossing) - 1, 0)
+    return np.sqrt((influence.n_rows - 1) / spare * shortfall(influence, clusters, crossing))

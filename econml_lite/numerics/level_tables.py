@@ -11,7 +11,7 @@ from itertools import combinations_with_replacement, pairwise
 
 import numpy as np
 
-from .category import Category, in_order
+from .category import Category, in_order, layers
 from .leave_out import LEVERAGE_OF_ONE, Cells
 from .matrix import Matrix
 from .rows import Array, Groups, group_sums, weighted
@@ -20,7 +20,7 @@ SINGULAR = 1e-9  # an eigenvalue of the columns' Gram matrix, below which it cou
 
 
 @dataclass(frozen=True, eq=False)
-class LargeEffects:
+class LevelTables:
     """Q starts with the `swept` columns, level by level, and then what they leave of `others`."""
 
     swept: Sequence[Category]
@@ -29,11 +29,12 @@ class LargeEffects:
     root: Array  # makes what is left of the others orthonormal
 
     @classmethod
-    def of(cls, largest: Groups, rest: Sequence[Groups], weights: Array | None) -> "LargeEffects":
-        swept = _columns(largest, weights)
-        others = [each for effect in rest for each in _columns(effect, weights)]
-        means = _sums(swept, largest.codes, largest.count, others, [], weights)
-        flat = means.reshape(largest.count * len(swept), -1)
+    def of(
+        cls, swept: Sequence[Category], rest: Sequence[Groups], weights: Array | None
+    ) -> "LevelTables":
+        others = [each for effect in rest for each in layers(effect, weights)]
+        means = _sums(swept, swept[0].codes, swept[0].count, others, [], weights)
+        flat = means.reshape(len(means) * len(swept), -1)
         gram = _grams(others, 0, 1, weights)[0] - flat.T @ flat
         spectrum, vectors = np.linalg.eigh(gram)
         kept = spectrum > SINGULAR
@@ -94,11 +95,6 @@ class LargeEffects:
         return np.block([[own, border], [border.mT, grams]])
 
 
-def n_layers(effect: Groups) -> int:
-    """How many columns each level has."""
-    return 1 + len(getattr(effect, "slopes", ()))
-
-
 def concentration(
     effect: Groups, clusters: Groups, weights: Array | None, importance: Array
 ) -> tuple[float, int]:
@@ -109,28 +105,24 @@ def concentration(
     cells, keys = in_order(clusters.codes * effect.count + effect.codes)
     shares = [
         group_sums(weighted(each.values**2, weights), cells, len(keys))
-        for each in _columns(effect, weights)
+        for each in layers(effect, weights)
     ]
     shared = np.where(shares[0] < LEVERAGE_OF_ONE, np.sum(shares, axis=0), 0)
     mass = group_sums(importance, cells, len(keys))
     return float(shared @ mass / mass.sum()), len(keys)
 
 
-def _columns(effect: Groups, weights: Array | None) -> list[Category]:
-    return [Category.of(effect, weights, each) for each in (None, *getattr(effect, "slopes", ()))]
-
-
 def _sums(
-    layers: Sequence[Category],
+    swept: Sequence[Category],
     cells: Array,
     count: int,
     others: Sequence[Category],
     parts: Sequence[Matrix],
     weights: Array | None,
 ) -> Array:
-    """In cells that each lie in one level: the layers' products with the others and the parts."""
+    """In cells that each lie in one level: its columns' products with the others and the parts."""
     found = []
-    for layer in layers:
+    for layer in swept:
         own = weighted(layer.values, weights)
         tables = [_table(own, cells, count, each) for each in others]
         tables += [part.group_sums(own, cells, count) for part in parts]
