@@ -17,6 +17,7 @@ from .errors import DataError, FormulaError, listing
 from .inference.variances.choice import NAMES as VARIANCES
 from .methods.display.table import table
 from .methods.verbs import METHODS, fit
+from .numerics.progress import progress
 from .reading import downloads
 from .reading.catalogue import entries
 from .reading.datasets import data_path
@@ -140,11 +141,15 @@ def _fit_and_print(options: dict[str, Any]) -> None:
     if path:
         _check_not_the_data(path, options["data"])
         check_ending(Path(path))
-    result = fit(**options)
-    columns = getattr(result, "by_tau", None) if isinstance(options.get("tau"), list) else None
-    print(table(columns or result, **style) if style else result)
+    with progress(options.get("method", "ols")):  # one clock for the steps, which may add up
+        result = fit(**options)
+        is_by_tau = isinstance(options.get("tau"), list)
+        columns = (getattr(result, "by_tau", None) if is_by_tau else None) or result
+        text = str(table(columns, **style) if style else result)
+    print(text)
     if path:
-        table(columns or result, **style).save(path)
+        with progress(f"Saving {Path(path).name}"):
+            table(columns, **style).save(path)
 
 
 def _download_all(folder: Path) -> None:

@@ -7,12 +7,14 @@ import pandas as pd
 
 from ..errors import FormulaError, suggestion
 from ..inference.results import Fit
+from ..numerics.progress import with_clocks
 from ..report.grid import Grid
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@with_clocks
 class Fits(tuple[Fit, ...]):
     """Fits in order. Pick one by its position or its title, and join sequences with `+`."""
 

@@ -16,7 +16,7 @@ from ..inference.results import Fit
 from ..model_frame.request import expression_node
 from ..model_frame.sharing import sharing
 from ..model_frame.subsets import samples
-from ..numerics.progress import progress, tracked
+from ..numerics.progress import tracked
 from ..numerics.rows import Array
 from ..reading.partitions import DaskFrame, open_source
 from .fits import Fits
@@ -36,7 +36,6 @@ common_sample
 def with_many_fits(estimate: Callable[..., Fit]) -> Callable[..., Any]:
     """The verb, with the options and the formula terms that ask for several fits."""
     signature = inspect.signature(estimate)
-    estimate = progress(estimate.__name__)(estimate)  # a clock, unless it counts its own steps
 
     @wraps(estimate)
     def call(
@@ -72,7 +71,6 @@ def with_many_fits(estimate: Callable[..., Fit]) -> Callable[..., Any]:
     parameters = sorted([*signature.parameters.values(), *added], key=lambda each: each.kind)
     call.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     call.__doc__ = _with_options(inspect.getdoc(estimate) or "")
-    call.__module__ = __name__.partition(".")[0]  # where pickle will find this very function
     return verb(call)
 
 

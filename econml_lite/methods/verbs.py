@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..errors import check_choice, respelling
 from ..inference.results import Fit
+from ..numerics.progress import clocked
 from .many import with_many_fits
 
 
@@ -82,7 +83,9 @@ def pointer(name: str) -> str:
 @cache
 def load(name: str) -> Callable[..., Any]:
     function = getattr(import_module(f".{VERBS[name].module}", __package__), name)
-    return with_many_fits(function) if VERBS[name].estimates else function
+    public = clocked(with_many_fits(function) if VERBS[name].estimates else function)
+    public.__module__ = __name__.partition(".")[0]  # where pickle will find this very function
+    return public
 
 
 def fit(formula: str, data: Any, method: str = "ols", **options: Any) -> Fit:

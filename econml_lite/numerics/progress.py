@@ -5,21 +5,24 @@
     with progress("Placebos", steps=len(units)) as task:
         task.advance()
 
-    @progress("Synthetic control")  # with no steps to count, it shows the time so far
-
-Tasks may nest, also across threads. The line shows the outermost one that counts its steps.
+Every verb, and every public method and property of a result, is `clocked`: until some task inside
+it counts steps, the line shows the time so far. Tasks may nest, also across threads, and the line
+shows the outermost one that counts.
 """
 
 import multiprocessing
 import sys
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TextIO, TypeVar
+from functools import cached_property
+from types import FunctionType
+from typing import Any, TextIO, TypeVar
 
 Item = TypeVar("Item")
+Kind = TypeVar("Kind", bound=type)
 PATIENCE = 1.5  # seconds before the line appears
 REDRAW = 0.25  # seconds
 COUNTED, UNCOUNTED = "{desc}: {percentage:3.0f}%|{bar}|", "{desc}:"
@@ -107,3 +110,27 @@ def tracked(items: Collection[Item], title: str) -> Iterator[Item]:
         for item in items:
             yield item
             task.advance()
+
+
+def clocked(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, which shows its name and the time so far if a call proves slow."""
+    return progress(function.__name__)(function)
+
+
+def with_clocks(kind: Kind) -> Kind:
+    """Make `clocked` the public methods and properties that a class itself defines."""
+    if "_has_clocks" in vars(kind):
+        return kind
+    members: dict[str, Any] = {"_has_clocks": True}
+    for name, member in vars(kind).items():
+        if name.startswith("_"):
+            continue
+        if isinstance(member, FunctionType):
+            members[name] = clocked(member)
+        elif isinstance(member, property) and member.fget:
+            members[name] = member.getter(clocked(member.fget))
+        elif isinstance(member, cached_property):
+            member.func = clocked(member.func)
+    for name, member in members.items():
+        setattr(kind, name, member)
+    return kind

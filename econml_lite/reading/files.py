@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ..errors import DataError, listing
+from ..numerics.progress import progress
 from .partitions import Parquet
 from .r_files import read_r
 from .statistical import read_statistical
@@ -33,6 +34,11 @@ def read_file(path: str | os.PathLike[str], sheet: str | None = None) -> pd.Data
     path = Path(os.path.expanduser(path))
     if not os.path.exists(path):
         raise DataError(f"There is no file at {path.absolute()}. Check the name and the folder.")
+    with progress(f"Reading {path.name}"):
+        return _read_or_explain(path, sheet)
+
+
+def _read_or_explain(path: Path, sheet: str | None) -> pd.DataFrame:
     if sheet is None and (path.is_dir() or path.suffix.lower() == ".parquet"):
         return Parquet(path).whole()
     try:

@@ -7,7 +7,20 @@ from typing import Any
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from ..numerics.progress import Task, progress
 from .labels import with_labels
+
+
+class _Counted(io.BytesIO):
+    """pyreadstat holds the interpreter, so progress can be drawn only when it asks for bytes."""
+
+    def __init__(self, content: bytes, task: Task):
+        super().__init__(content)
+        self.task = task
+
+    def readinto(self, buffer: Any) -> int:
+        self.task.done = self.tell()
+        return super().readinto(buffer)
 
 
 def read_statistical(content: bytes, suffix: str) -> pd.DataFrame:
@@ -22,7 +35,9 @@ def read_statistical(content: bytes, suffix: str) -> pd.DataFrame:
         ".sas7bdat": pyreadstat.read_sas7bdat,
         ".xpt": pyreadstat.read_xport,
     }
-    frame, about = readers[suffix](io.BytesIO(content), dates_as_pandas_datetime=True)
+    with progress("Reading", len(content)) as task:
+        file = io.BufferedReader(_Counted(content, task), 2**18)
+        frame, about = readers[suffix](file, dates_as_pandas_datetime=True)
     formats = about.original_variable_types
     columns = {name: _column(values, formats[name] or "") for name, values in frame.items()}
     return with_labels(

@@ -19,6 +19,7 @@ from .column_types import MISSING, NUMBERED, Cells, Conventions, in_threads, is_
 from .encoding import blocks, encoding_of
 
 _QUOTED = re.compile(r'(?<![^\s,;|])("[^"]*("|$))+')
+_END = 2**13  # bytes
 _REMARK = re.compile(r"# |[^\W\d_][\w ]*: ")
 
 
@@ -39,13 +40,16 @@ def read_text(content: pa.Buffer) -> pd.DataFrame:
     cells.newlines_in_values = any(b'"' in each for each in blocks(content))  # which is slower
     values = ConvertOptions(column_types=types, null_values=MISSING, decimal_point=mark or ".")
     values.check_utf8 = False  # until the numbers are out of the way
-    columns = []
+    columns, lengths = [], np.empty(0, int)
     if separator != " " and not re.search(f'[{separator}] +"', head):  # Arrow skips no spaces
-        with suppress(pa.ArrowInvalid):
-            columns = _columns(content, rows, cells, values)
+        with suppress(pa.ArrowInvalid, DataError):
+            evened, lengths = _with_even_end(content, separator, width)
+            columns = _columns(evened, rows, cells, values)
     # Arrow stops at a row of another length, and lets a stray quotation mark swallow lines.
     if columns and not any(map(_spans_lines, columns)):
-        lengths = np.full(len(columns[0]), width, np.min_scalar_type(width))
+        last = lengths[max(len(lengths) - len(columns[0]), 0) :]
+        lengths = np.full(len(columns[0]), width, np.min_scalar_type(last.max(initial=width)))
+        lengths[len(lengths) - len(last) :] = last
     else:
         evened, lengths = _evened(content, separator, width)
         columns, lengths = _columns(evened, rows, cells, values), lengths[len(heading) :]
@@ -129,6 +133,17 @@ def _spans_lines(cells: Cells) -> bool:
     return is_text(cells) and pc.any(pc.match_substring_regex(cells.dictionary, "[\r\n]")).as_py()
 
 
+def _with_even_end(content: pa.Buffer, separator: str, width: int) -> tuple[pa.Buffer, np.ndarray]:
+    """`_evened` for the last lines alone, where a long file has its notes."""
+    lines = bytes(content[max(len(content) - _END, 0) :]).partition(b"\n")[2]
+    if lines.count(b'"') % 2:  # they start inside a cell
+        return content, np.empty(0, int)
+    end, lengths = _evened(pa.py_buffer(lines), separator, width)
+    if (lengths != width).any():
+        content = pa.py_buffer(b"".join([content[: len(content) - len(lines)], end]))
+    return content, lengths
+
+
 def _evened(content: pa.Buffer, separator: str, width: int) -> tuple[pa.Buffer, np.ndarray]:
     """The file with `width` cells in every row, and the number that each row had."""
     text, lengths = io.StringIO(), []
@@ -136,4 +151,4 @@ def _evened(content: pa.Buffer, separator: str, width: int) -> tuple[pa.Buffer, 
     for row in _rows(content, separator):
         lengths.append(len(row))
         writer.writerow(row if len(row) == width else (row + [""] * width)[:width])
-    return pa.py_buffer(text.getvalue().encode()), np.array(lengths)
+    return pa.py_buffer(text.getvalue().encode()), np.array(lengths, int)

@@ -7,12 +7,14 @@ from pathlib import Path
 import pandas as pd
 
 from ..errors import FormulaError
+from ..numerics.progress import with_clocks
 from . import escape
 from .formats import plain, sheets, tex, web
 from .layout import Layout, Row, Section
 from .numbers import column_decimals, row_cells
 
 
+@with_clocks
 class Grid:
     """A table, which prints in a terminal and in Jupyter, and can be saved for a paper."""
 

@@ -1,14 +1,17 @@
 import io
+import pickle
 import sys
 import threading
 import time
-from functools import partialmethod
+from functools import cached_property, partialmethod
 
 import pytest
 import tqdm
 
+import econml_lite as el
+from econml_lite.methods.verbs import VERBS
 from econml_lite.numerics import progress as module
-from econml_lite.numerics.progress import progress, tracked
+from econml_lite.numerics.progress import progress, tracked, with_clocks
 
 SHOWN = partialmethod(tqdm.tqdm.__init__, disable=False)  # the other tests run with bars off
 
@@ -80,3 +83,55 @@ def test_an_error_in_a_loop_ends_the_line(watch):
     with pytest.raises(ZeroDivisionError):
         divide()
     assert threading.active_count() == before
+
+
+def test_methods_and_properties_show_their_names(watch):
+    terminal = watch()
+
+    @with_clocks
+    class Result:
+        def asked(self):
+            terminal.wait_for("asked: 00:0")
+
+        @property
+        def looked_up(self):
+            terminal.wait_for("looked_up: 00:0")
+
+        @cached_property
+        def kept(self):
+            terminal.wait_for("kept: 00:0")
+            return object()
+
+    result = Result()
+    assert result.asked() is result.looked_up is None
+    assert result.kept is result.kept
+
+
+def test_every_way_in_has_a_clock(monkeypatch, tmp_path):
+    titles, start = [], module.Task
+    monkeypatch.setattr(
+        module, "Task", lambda title, steps: titles.append(title) or start(title, steps)
+    )
+
+    def first_title(call):
+        titles.clear()
+        call()
+        return titles[0]
+
+    for name in VERBS:
+        verb = getattr(el, name)
+        assert pickle.loads(pickle.dumps(verb)) is verb
+        titles.clear()
+        with pytest.raises((TypeError, el.FormulaError)):
+            verb(no_such_option=1)
+        assert titles == [name]
+
+    path = tmp_path / "few.csv"
+    el.lab.sparse(n=50, p=5).to_csv(path, index=False)
+    assert first_title(lambda: el.load_data(path)) == "Reading few.csv"
+    fits = el.ols("y ~ d | sw(x1, x2)", path)
+    table = fits.table()
+    assert first_title(lambda: fits[0].controls) == "controls"
+    assert first_title(fits[0].margins) == "margins"  # which a class beside `Fit` defines
+    assert first_title(fits.tidy) == "tidy"
+    assert first_title(lambda: table.save(tmp_path / "table.md")) == "save"

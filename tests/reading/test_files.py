@@ -445,3 +445,24 @@ def test_dates_that_a_spreadsheet_half_converted_are_refused(tmp_path):
     pd.DataFrame({"day": days, "y": 1}).to_excel(tmp_path / "a.xlsx", index=False)
     with pytest.raises(DataError, match=r"row 2, may have had its day and month swapped"):
         read_file(tmp_path / "a.xlsx")
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("remark", ["plain", '"a, b"', '"\nlate"', '"two\nlines"'])
+def test_notes_below_a_long_file_change_nothing(tmp_path, ending, remark):
+    """The last lines are looked at apart from the rest, from a place that may be inside a cell."""
+    for n_rows in range(1200, 1203):
+        lines = ["x,remark,y", *(f"{j / 8},{remark},{j**2 % 97}" for j in range(n_rows))]
+        (tmp_path / "noted.csv").write_bytes(ending.join([*lines, "", "Source: a survey"]).encode())
+        found = read_file(tmp_path / "noted.csv")
+        assert found.x.tolist() == [j / 8 for j in range(n_rows)]
+        assert found.y.tolist() == [j**2 % 97 for j in range(n_rows)]
+        assert set(found.remark) == {remark.strip('"\n')}
+
+
+def test_a_short_or_long_row_near_the_end_of_a_long_file_is_named(tmp_path):
+    for row, problem in ("1", "has 1 of the 2 cells"), ("1" + ",1" * 300, "has 301 cells"):
+        lines = ["x,y", *(f"{j / 8},{j % 7}" for j in range(3000)), row, "1,2"]
+        (tmp_path / "a.csv").write_text("\n".join(lines))
+        with pytest.raises(DataError, match=f"row 3002 {problem}"):
+            read_file(tmp_path / "a.csv")

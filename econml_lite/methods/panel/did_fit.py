@@ -12,7 +12,7 @@ from ...errors import DataError, FormulaError, check_choice, check_level
 from ...inference.estimates import Estimates
 from ...inference.results import Fit
 from ...inference.uncertainty import Uncertainty
-from ...numerics.progress import progress, tracked
+from ...numerics.progress import tracked
 from ...numerics.rows import Array
 from .did_bacon import Bacon, decompose
 from .did_cells import Averages
@@ -94,7 +94,6 @@ class DiDFit(Fit):
             _seed=self._plan.learning.seed,
         )
 
-    @progress("Event study")
     def _event_fit(self, study: Study) -> tuple[EffectsFit, Averages]:
         averages = study.cells.by(study.cells.since)
         (values, found), times = study.average(averages), averages.keys
