@@ -59,9 +59,9 @@ class ArmProcess:
         if index is not None and (effects or always.size):
             shared, own, index = shared[index], [each[index] for each in own], None
         if always.size:
-            shared = np.hstack([always, shared])
+            shared = side_by_side(always, shared)
         # Each row's features are an intercept, the shared ones, and those of every arm in turn.
-        self.features = Matrix(np.column_stack([np.ones(len(shared)), shared, *own]), index)
+        self.features = Matrix(side_by_side(np.ones(len(shared)), shared, *own), index)
         ends = np.cumsum([1, shared.shape[1], *(each.shape[1] for each in own)])
         self.own = [slice(*ends[a + 1 : a + 3]) for a in range(self.n_arms)]
         self.columns = [np.r_[: ends[1], each] for each in self.own]  # those that apply in an arm
@@ -84,9 +84,9 @@ class ArmProcess:
         if (index := self.features.index) is not None:
             cells = Groups.of(index.astype(np.intp) * self.n_arms + self.arm)
             stored, arm = stored[index[cells.examples()]], self.arm[cells.examples()]
-        rows = np.hstack([arm[:, None] == np.arange(self.n_arms), stored[:, 1:]])
+        rows = side_by_side(*(arm == a for a in range(self.n_arms)), stored[:, 1:])
         for a, own in enumerate(self.own):
-            rows[:, self.n_arms - 1 :][arm != a, own] = 0
+            rows[:, self.n_arms - 1 :][:, own] *= rows[:, [a]]
         return Matrix(self._within(rows), cells.codes if cells else None)
 
     def learner(self, learn: Recorder) -> "_WithProcess":

@@ -35,9 +35,8 @@ class BalancedSlope:
         stored = [shared for (shared,) in self.kernels.features(controls)]
         self.processes = [Process.of(controls, each) for each in stored]
         self.n_outcome_features = stored[0].shape[1]
-        self.balance = Process.of(
-            controls, np.hstack([stored[0], np.sqrt(TREATMENT_KERNEL_SHARE) * stored[1]])
-        )
+        stored[1] *= np.sqrt(TREATMENT_KERNEL_SHARE)
+        self.balance = Process.of(controls, *stored[:2])
         self.factor = self.balance.factor(self.balance.gram, SLOPE_CAUTION)
         self.within = controls.within
 
@@ -46,7 +45,8 @@ class BalancedSlope:
         """The process's own slopes. Y - D t has next to no effect for a learner to absorb."""
         data, process = self.data, self.processes[0]
         d = data.d - means(data.d, data.weights)
-        left = process.residuals(process.factor(process.gram), d)
+        own = slice(process.matrix.n_columns)  # its columns are the first that are balanced
+        left = process.residuals(process.factor(self.balance.gram[own, own]), d)
         y = data.y - means(data.y, data.weights)
         size = np.sqrt(sums(d**2, data.weights))
         slopes = crossprod(left / size, d / size, data.weights)

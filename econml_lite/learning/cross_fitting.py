@@ -238,7 +238,7 @@ class CrossFitter:
                 self.features, [Question(target)], arm=arm, effects=self.features.effects
             )
         ((stored,),) = kernels[nuisance.name].features(self.features)
-        process = Process.of(self.features, stored, among)
+        process = Process.of(self.features, stored, among=among)
         predictions = process.held_out(self.split, side_by_side(target))[:, 0]
         return np.clip(predictions, 0, 1) if nuisance.probability else predictions
 

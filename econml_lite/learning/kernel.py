@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import blas, lapack
 
 from ..numerics.rows import Array, row_blocks, side_by_side
 from .standardiser import Standardiser
@@ -142,7 +142,7 @@ class LowRank:
 
     kernel: Kernel
     landmarks: Points
-    root: Array
+    whitening: Array  # the inverse of the upper Cholesky factor of their covariance
 
     @classmethod
     def of(cls, kernel: Kernel, candidates: Points, most: int, negligible: float) -> "LowRank":
@@ -152,17 +152,17 @@ class LowRank:
         covariance[np.diag_indices_from(covariance)] *= 1 + np.linspace(1e-10, 0, len(covariance))
         root, order, rank, _ = lapack.dpstrf(covariance, tol=negligible, lower=1)
         rank = max(min(rank, most), 1)
-        return cls(kernel, candidates.take(order[:rank] - 1), np.tril(root[:rank, :rank]))
+        whitening = lapack.dtrtri(np.triu(root[:rank, :rank].T))[0]
+        return cls(kernel, candidates.take(order[:rank] - 1), whitening)
 
     def __call__(self, points: Points) -> Array:
-        covariance = self.kernel(points, self.landmarks).T
-        options = {"lower": True, "overwrite_b": True, "check_finite": False}
-        return solve_triangular(self.root, covariance, **options).T
+        covariance = self.kernel(self.landmarks, points).T
+        return blas.dtrmm(1.0, self.whitening, covariance, side=1, overwrite_b=1)
 
 
 def kernel_features(x: Array, shapes: Shapes, kernels: Sequence[LowRank]) -> list[Array]:
     """Each kernel's features of every row."""
-    features = [np.empty((len(x), len(kernel.root))) for kernel in kernels]
+    features = [np.empty((len(x), len(kernel.whitening)), order="F") for kernel in kernels]
     for rows in row_blocks(len(x), x.shape[1], least=512):
         points = shapes(x[rows])
         for values, kernel in zip(features, kernels, strict=True):

@@ -129,7 +129,7 @@ class TunedKernels:
         """A kernel's features of the rows `x`, and then the terms."""
         if not self.terms:
             return features
-        return np.hstack([features, TERM_SD * columns_of(self.terms, self.shapes.units(x))])
+        return side_by_side(features, TERM_SD * columns_of(self.terms, self.shapes.units(x)))
 
 
 def _terms(
@@ -196,13 +196,13 @@ class Process:
     precision: Array | None
 
     @classmethod
-    def of(cls, features: Features, stored: Array, among: Array | None = None) -> "Process":
-        """On some kernel features of the distinct rows, less any fixed effects."""
+    def of(cls, features: Features, *stored: Array, among: Array | None = None) -> "Process":
+        """On some kernels' features of the distinct rows, less any fixed effects."""
         index, always = features.stored_variables[1], always_columns(features)
         if features.effects or always.size:
-            stored = side_by_side(always, features.within(Matrix(stored, index).to_array()))
-            index = None
-        matrix = Matrix(np.column_stack([np.ones(len(stored)), stored]), index)
+            per_row = Matrix(side_by_side(*stored), index).to_array()
+            stored, index = (always, features.within(per_row)), None
+        matrix = Matrix(side_by_side(np.ones(len(stored[0])), *stored), index)
         precision = row_precision(features.weights)
         if among is not None:
             precision = weighted(1.0 * among, precision)

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from .rows import Array
-
-FEW_CUTS = 48  # up to here, comparing with every cut is quicker than searching them
+from .rows import Array, row_blocks
 
 
 def cut_points(values: Array, bins: int) -> Array:
@@ -40,10 +38,15 @@ def binned(values: Array, cuts: list[Array]) -> Array:
     """For each value, how many of its column's cuts lie below it."""
     bins = np.zeros(values.shape[::-1], np.min_scalar_type(max(map(len, cuts), default=0)))
     for count, column, own in zip(bins, values.T, cuts, strict=True):
-        if len(own) > FEW_CUTS:
-            count[:] = np.searchsorted(own, column)
-            continue
-        contiguous, count[:] = np.ascontiguousarray(column), len(own)
-        for cut in own:
-            count -= contiguous <= cut
+        # A binary search for many values in step. NumPy's own branches, and is thrice as slow.
+        depth = len(own).bit_length()
+        padded = np.r_[np.nan, own, np.full(2**depth - 1 - len(own), np.inf)]
+        levels = (padded[2**below :: 2 ** (below + 1)] for below in reversed(range(depth)))
+        tree = np.concatenate([[np.nan], *levels])  # the children of node j are 2j and 2j + 1
+        for rows in row_blocks(len(column), 2):
+            some = np.ascontiguousarray(column[rows])
+            node = np.ones(len(some), dtype=np.intp)
+            for _ in range(depth):
+                node += node + (some > tree.take(node, mode="wrap"))
+            count[rows] = node - 2**depth
     return bins.T
