@@ -13,13 +13,13 @@ from ..numerics.bins import binned, cut_points
 from ..numerics.rows import Array, means
 from .features import Features
 from .folds import inner_folds, is_two_valued
+from .forest import Forest
 from .level_means import LevelMeans
 from .process import ProcessRule
 from .standardiser import Standardiser
 from .tuning import Tuning
 
 BINS, TREES = 250, 100
-WORTH_SPARSE, SPARSE_SHARE = 100, 0.1  # the fewest columns, and the most entries that are not zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,34 +144,9 @@ def random_forest(
     data: Examples, leaf: int, draws: int, trees: int = TREES, depth: int | None = None
 ) -> Any:
     """The mean of trees, each grown on `draws` rows with a random half of the variables."""
-    from sklearn import config_context
-    from sklearn.ensemble import RandomForestRegressor
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import FunctionTransformer
-
-    model = RandomForestRegressor(
-        trees,
-        max_depth=depth,
-        min_samples_leaf=leaf,
-        max_features=0.5 if data.x.shape[1] > 3 else 1.0,
-        max_samples=draws,
-        random_state=data.seed,
-        n_jobs=1,
-    )
-    with config_context(skip_parameter_validation=True):  # or every tree checks its options
-        low, high = data.x.min(axis=0), data.x.max(axis=0)
-        zero = np.where(((data.x == low) | (data.x == high)).all(axis=0), low, 0)  # of dummies
-        if data.x.shape[1] < WORTH_SPARSE or (data.x != zero).mean() > SPARSE_SHARE:
-            return model.fit(data.x, data.y, data.weights)
-        to_sparse = partial(_as_sparse, zero=zero)  # the trees are the same, and grow far faster
-        model.fit(to_sparse(data.x), data.y, data.weights)
-        return make_pipeline(FunctionTransformer(to_sparse), model)
-
-
-def _as_sparse(x: Array, zero: Array) -> Any:
-    from scipy.sparse import csc_array
-
-    return csc_array(x - zero, dtype=np.float32)
+    share = 0.5 if data.x.shape[1] > 3 else 1.0
+    options = {"max_depth": depth, "min_samples_leaf": leaf, "max_features": share}
+    return Forest.grow(data.x, data.y, data.weights, data.seed, trees, draws, **options)
 
 
 def forest(data: Examples, trees: int = TREES, depth: int | None = None) -> Any:

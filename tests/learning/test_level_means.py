@@ -49,7 +49,7 @@ def test_a_forest_on_sparse_dummies_is_the_same_forest(monkeypatch):
     data, forest = places(600, 120), el.preset("forest", trees=3)
     sparse = el.learn("y ~ x + g", data, forest, weights="w", n_jobs=1)
     assert hasattr(sparse._only.fitted.model, "steps")
-    monkeypatch.setattr("econml_lite.learning.presets.WORTH_SPARSE", np.inf)
+    monkeypatch.setattr("econml_lite.learning.forest.WORTH_SPARSE", np.inf)
     dense = el.learn("y ~ x + g", data, forest, weights="w", n_jobs=1)
     np.testing.assert_allclose(sparse.predict(data), dense.predict(data))
 
