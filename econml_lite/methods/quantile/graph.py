@@ -13,12 +13,14 @@ from ...inference.printed import Printed
 from ...model_frame.build import build_design
 from ...model_frame.design import Design
 from ...numerics.least_squares import LeastSquares
+from ...numerics.matrix import Matrix
 from ...numerics.rows import Array, side_by_side
 from ...numerics.workers import Workers
 from ...report import summary as summaries
 from ...report.grid import Grid
 from .graph_curves import bends
 from .graph_edges import family_wise_pvalues, node_tests, refuse_explained, spread_term
+from .penalty import pivotal_level, simulated_scores
 from .regression import check_quantiles
 
 MAX_NODES = 500
@@ -183,10 +185,12 @@ def _all_tests(
         for node, own in zip(nodes, values.T, strict=True)
     }
     cluster = next(iter(design.clusters.values()), None)
-    jobs = [
-        partial(node_tests, y, columns, each["source"].to_dict(), curves, taus, w, cluster, seed)
-        for y, each in zip(values.T, sources.values(), strict=True)
-    ]
+    noise = {tau: simulated_scores(Matrix.with_intercept(columns), w, tau, seed) for tau in taus}
+    jobs = []
+    for y, each in zip(values.T, sources.values(), strict=True):
+        levels = {tau: pivotal_level(scores[:, each.index]) for tau, scores in noise.items()}
+        own = each["source"].to_dict()
+        jobs.append(partial(node_tests, y, columns, own, curves, levels, w, cluster, seed))
     work = len(nodes) * len(labels) * len(taus) * max(design.nobs / 2_000, 1)
     with Workers(n_jobs, title="Quantile graph", processes=work > WORTH_PROCESSES) as workers:
         results = workers.run(jobs)

@@ -1,6 +1,6 @@
 """The tests behind a quantile graph: Algorithm 1 of Belloni, Chen and Chernozhukov (2016)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -37,12 +37,14 @@ def node_tests(
     columns: Array,
     sources: dict[int, str],
     curves: Mapping[str, Array],
-    taus: Sequence[float],
+    levels: Mapping[float, float],
     weights: Array,
     cluster: Groups | None,
     seed: int,
 ) -> NodeTests:
     """Test whether each of the `sources` columns moves each quantile of y, given the others.
+
+    `levels` has the penalty's level at each quantile.
 
     The other variables' `curves` are adjusted for too. Otherwise, what a line misses of one
     neighbour would show up as an edge to that neighbour's neighbour.
@@ -53,9 +55,10 @@ def node_tests(
     curved = CurvedControls.of(x, list(sources.values()), curves, weights, l1.clusters)
     is_random_sample = cluster is None and bool(np.ptp(weights) == 0)
     estimates, statistics, terms = [], [], []
-    for tau in taus:
+    for tau, level in levels.items():
         # Step 1: post-l1 quantile regression of y on every column, and any curves it missed.
-        problem, first, used = curved.outcome_model(y, np.flatnonzero(l1.fit(y, tau)[0].coef), tau)
+        picked = np.flatnonzero(l1.fit(y, tau, pivotal=level)[0].coef)
+        problem, first, used = curved.outcome_model(y, picked, tau)
         coef = np.zeros(curved.matrix.n_columns)
         coef[used], f = first.coef, density_weights(problem, first, tau)
         b, residuals = coef[1 : matrix.n_columns], first.residuals[:, None]

@@ -53,12 +53,18 @@ class L1Quantile:
         """Only this part of a column can add to the fit, so it sets the column's penalty."""
         return self.adjusted(self.weights)
 
-    def fit(self, y: Array, tau: float, free: Sequence[int] = ()) -> tuple[QuantileFit, Array]:
-        """The fit, and each column's penalty. The intercept and the `free` columns have none."""
+    def fit(
+        self, y: Array, tau: float, free: Sequence[int] = (), pivotal: float | None = None
+    ) -> tuple[QuantileFit, Array]:
+        """The fit, and each column's penalty. The intercept and the `free` columns have none.
+
+        `pivotal` passes in the `pivotal_level`, if the caller has it.
+        """
         x, w = self._competing, self.weights
         mean = x.crossprod(w) / len(w)
         if self.level is None:
-            penalty = self._pivotal_level(tau, mean) * np.sqrt(x.column_squares(w**2, mean))
+            pivotal = pivotal or pivotal_level(simulated_scores(x, w, tau, self.seed))
+            penalty = pivotal * np.sqrt(x.column_squares(w**2, mean))
         else:
             penalty = self.level * np.sqrt(x.column_squares(w, mean) / len(w))
         penalty[penalty == 0] = np.inf  # constants stay out
@@ -69,19 +75,25 @@ class L1Quantile:
             fit = l1_quantile(self.x, y, tau, penalty, w, self.effects)
         return fit, penalty
 
-    def _pivotal_level(self, tau: float, mean: Array) -> float:
-        """A little more than the largest standardised score that noise alone is likely to give.
 
-        At the true coefficients a row falls below the fit with probability tau, whatever the
-        outcome's distribution. So the scores can be simulated without estimating anything.
-        """
-        random, n = np.random.default_rng(self.seed), self.x.n_rows
-        rows = np.sort(random.choice(n, min(n, SIMULATED_ROWS), replace=False))
-        columns = (self._competing.take(rows).to_array() - mean)[:, 1:] * self.weights[rows, None]
-        length = np.linalg.norm(columns, axis=0)
-        signs = tau - (random.random((DRAWS, len(rows))) < tau)
-        largest = np.abs(signs @ columns / np.where(length, length, 1)).max(axis=1, initial=0)
-        return SLACK * float(np.quantile(largest, CONFIDENCE))
+def simulated_scores(x: Matrix, weights: Array, tau: float, seed: int) -> Array:
+    """Draws x columns after the intercept: the size of each standardised score, under noise alone.
+
+    At the true coefficients a row falls below the fit with probability tau, whatever the outcome's
+    distribution. So the scores can be simulated without estimating anything.
+    """
+    random, n = np.random.default_rng(seed), x.n_rows
+    rows = np.sort(random.choice(n, min(n, SIMULATED_ROWS), replace=False))
+    mean = x.crossprod(weights) / n
+    columns = (x.take(rows).to_array() - mean)[:, 1:] * weights[rows, None]
+    length = np.linalg.norm(columns, axis=0)
+    signs = tau - (random.random((DRAWS, len(rows))) < tau)
+    return np.abs(signs @ columns / np.where(length, length, 1))
+
+
+def pivotal_level(scores: Array) -> float:
+    """A little more than the largest of the simulated scores is likely to be."""
+    return SLACK * float(np.quantile(scores.max(axis=1, initial=0), CONFIDENCE))
 
 
 def design_effect(x: Matrix, scores: Array, mean: Array, clusters: Sequence[Groups]) -> Array:
