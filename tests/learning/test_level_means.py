@@ -48,7 +48,7 @@ def test_the_levels_are_learned_and_carry_over_to_new_rows(options):
 def test_a_forest_on_sparse_dummies_is_the_same_forest(monkeypatch):
     data, forest = places(600, 120), el.preset("forest", trees=3)
     sparse = el.learn("y ~ x + g", data, forest, weights="w", n_jobs=1)
-    assert hasattr(sparse._only.fitted.model, "steps")
+    assert sparse._only.fitted.model.zero is not None
     monkeypatch.setattr("econml_lite.learning.forest.WORTH_SPARSE", np.inf)
     dense = el.learn("y ~ x + g", data, forest, weights="w", n_jobs=1)
     np.testing.assert_allclose(sparse.predict(data), dense.predict(data))
