@@ -30,7 +30,7 @@ def influence_of(solution: Solution) -> Influence:
     influence = replace(Influence.of(solution), asymptotic=True)
     if influence.instrumented is None:
         return influence
-    return replace(influence, instrumented=(solution.stage.matrix.to_array(), solution.score.d))
+    return replace(influence, instrumented=(solution.stage.matrix, solution.score.d))
 
 
 def influences_in(repeat: Repeat) -> list[Influence]:

@@ -147,11 +147,11 @@ class Deletions:
 
 
 def _two_stages(
-    influence: Influence, instruments: Array, treatments: Array
+    influence: Influence, instruments: Matrix, treatments: Array
 ) -> tuple[Orthonormal, Array, TwoStages]:
     """The instruments' span, the outcomes, and how the estimates follow from them."""
     weights, count = influence.weights, _n_exogenous(instruments, treatments)
-    span = Orthonormal.spanning(Matrix.of(instruments), weights)
+    span = Orthonormal.spanning(instruments, weights)
     exogenous, explained = np.zeros((0, 0)), np.zeros((0, treatments.shape[1]))
     if count:  # they are the first of the instruments, and so have the first of the coordinates
         triangle = span.coordinates(weighted(treatments, weights))[:count]
@@ -163,10 +163,10 @@ def _two_stages(
     return span, outcomes, TwoStages(totals, exogenous, explained)
 
 
-def _n_exogenous(instruments: Array, treatments: Array) -> int:
+def _n_exogenous(instruments: Matrix, treatments: Array) -> int:
     """How many regressors, from the first, are their own instruments."""
     k = treatments.shape[1] - 1
     if not k:
         return 0
-    gaps = sums_of_squares(instruments[:, :k] - treatments[:, :k])
+    gaps = sums_of_squares(instruments.select(np.arange(k)).to_array() - treatments[:, :k])
     return int(np.argmin(np.r_[gaps <= 1e-24 * sums_of_squares(treatments[:, :k]), False]))

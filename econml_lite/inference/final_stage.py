@@ -36,7 +36,7 @@ class Score:
 
     outcome: Array
     treatments: Array | Matrix | None = None
-    instruments: Array | None = None
+    instruments: Array | Matrix | None = None
     partialled: int = 0
     leverage: Array | float | None = None
     controls: LeastSquares | None = None
@@ -56,7 +56,14 @@ class Score:
     @property
     def z(self) -> Array:
         """The instruments as columns."""
+        if isinstance(self.instruments, Matrix):
+            return self.instruments.to_array()
         return self.d if self.instruments is None else side_by_side(self.instruments)
+
+    @property
+    def z_matrix(self) -> Matrix:
+        """The instruments, without filling in sparse ones."""
+        return self.instruments if isinstance(self.instruments, Matrix) else Matrix.of(self.z)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +96,7 @@ def solve(score: Score, weights: Array | None = None, left_out: Groups | None = 
         else:
             stage, grams = regress(regressors, y, weights, None if score.controls else left_out)
         return Solution(score, stage, stage.residuals[:, 0], grams if stage.by_gram else None)
-    d, z = score.d, Matrix.of(score.z)
+    d, z = score.d, score.z_matrix
     fitted = z.matvec(LeastSquares(z, d, weights).coef)
     stage = LeastSquares(Matrix.of(fitted), y, weights)
     unmoved = sums_of_squares(fitted, weights) <= SHARE_OF_SPREAD**2 * sums_of_squares(d, weights)

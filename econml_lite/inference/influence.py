@@ -6,21 +6,22 @@ regression's other columns and fixed effects come along, because small-sample co
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
 from ..errors import DataError
 from ..numerics.absorb import parameters
-from ..numerics.grouped_gram import each_group, grouped_gram
+from ..numerics.combined import Combined, combined, factors_by_group
+from ..numerics.grouped_gram import grouped_gram
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, Groups, group_sums, side_by_side, sums, weighted, weights_at
-from ..numerics.sparse_matrix import SparseMatrix
+from ..numerics.rows import Array, Groups, group_sums, side_by_side, sums, weighted
 from .cluster_grams import MOST_CELLS, ClusterGrams
 from .final_stage import Solution
 
 SHARE_CELLS = 2**22
+CELLS_PER_GROUP = 30_000  # of rows by estimates, that cost as much as a turn of a loop over groups
 FEWEST_AT_ONCE = 16  # estimates; in partitions, each lot takes a pass
 
 
@@ -46,6 +47,13 @@ class Orthonormal:
     def rank(self) -> int:
         return self.root.shape[1]
 
+    def __getstate__(self) -> dict[str, object]:
+        return {key: value for key, value in vars(self).items() if key != "row_squares"}
+
+    @cached_property
+    def row_squares(self) -> Array:
+        return self.matrix.row_squares(self.root)
+
     def coordinates(self, weighted_values: Array) -> Array:
         return self.root.T @ self.matrix.crossprod(weighted_values)
 
@@ -69,7 +77,7 @@ class Influence:
     effects: Sequence[Groups] = ()
     partialled: int = 0  # parameters fitted beside the regressors
     earlier_leverage: Array | float | None = None  # of each row, in those fits
-    instrumented: tuple[Array, Array] | None = None  # the instruments, and the treatments
+    instrumented: tuple[Matrix, Array] | None = None  # the instruments, and the treatments
     asymptotic: bool = False  # cross-fitted residuals have not been shrunk by fitting
     cluster_grams: ClusterGrams | None = None
 
@@ -85,15 +93,35 @@ class Influence:
             score.effects,
             score.partialled,
             score.leverage,
-            None if score.instruments is None else (score.z, score.d),
+            None if score.instruments is None else (score.z_matrix, score.d),
             score.cross_fitted,
         )
+        if isinstance(found.regressors.matrix, Combined) and found._is_long_regression:
+            return found._with_controls_inside(found.regressors.matrix)
         if (known := solution.cluster_grams) is None:
             return found
         if score.controls and not score.controls.rank:  # then they are no part of the jackknife
             unused = score.controls.matrix.n_columns
             known = replace(known, grams=known.grams[:, unused:, unused:])
         return replace(found, cluster_grams=known.of(*found._columns))
+
+    @property
+    def _is_long_regression(self) -> bool:
+        return self.controls is not None and not self.effects and self.earlier_leverage is None
+
+    def _with_controls_inside(self, regressors: Combined) -> "Influence":
+        """By FWL the same, but with the dummies still apart, as the jackknife likes them."""
+        assert self.controls is not None
+        earlier = np.zeros((len(regressors.mix), self.controls.rank))
+        earlier[: len(self.controls.root)] = self.controls.root  # the source starts with them
+        root = np.hstack([earlier, regressors.mix @ self.regressors.root])
+        return replace(
+            self,
+            regressors=Orthonormal(regressors.source, root),
+            mix=np.vstack([np.zeros((self.controls.rank, self.n_estimates)), self.mix]),
+            controls=None,
+            partialled=self.partialled - self.controls.rank,
+        )
 
     @property
     def _columns(self) -> tuple[object, ...]:
@@ -156,7 +184,7 @@ class Influence:
         nested = parameters(self.effects) - parameters(self.effects, list(clusters))
         return replace(self, partialled=self.partialled - nested)
 
-    @property
+    @cached_property
     def bread(self) -> Array:
         """The directions are the regressors' own columns times this."""
         return self.regressors.root @ self.mix
@@ -173,10 +201,10 @@ class Influence:
         """Each row's contribution to the error in the estimates."""
         return weighted(self.directions(), self.scores)
 
-    @cached_property
+    @property
     def own_leverage(self) -> Array:
         """Each row's leverage in the regressors alone."""
-        return weighted(self.regressors.matrix.row_squares(self.regressors.root), self.weights)
+        return weighted(self.regressors.row_squares, self.weights)
 
     def shares(self) -> Iterator[Array]:
         """The part of each estimate's variance that each row would give, were all equally noisy.
@@ -191,8 +219,14 @@ class Influence:
 
     def shares_of(self, groups: Groups) -> Array:
         """The same, for each group of rows."""
+        unit_bread = self.bread / np.linalg.norm(self.mix, axis=0)
+        directions = self.regressors.matrix
+        is_repaid = groups.count * CELLS_PER_GROUP <= self.n_rows * self.n_estimates
+        if directions.is_lean and self.n_estimates >= FEWEST_AT_ONCE and is_repaid:
+            parts = [combined(directions, unit_bread)]
+            factors = factors_by_group(parts, groups.codes, groups.count, self.weights)
+            return np.array([np.einsum("ij,ij->j", a, b) for a, b in factors])
         if (grams := self._own_grams(groups)) is not None:
-            unit_bread = self.bread / np.linalg.norm(self.mix, axis=0)
             return np.array([(unit_bread * (gram @ unit_bread)).sum(axis=0) for gram in grams])
         return np.hstack([group_sums(each, groups.codes, groups.count) for each in self.shares()])
 
@@ -206,12 +240,20 @@ class Influence:
             return known[:, -width - 1 : -1, -width - 1 : -1]
         if matrix.n_stored < self.n_rows or groups.count * width > self.n_rows / 4:
             return None
-        if isinstance(matrix, SparseMatrix):
-            members = each_group(groups.codes, groups.count)
-            return (matrix.take(rows).gram(weights_at(self.weights, rows)) for rows in members)
         if groups.count * width**2 <= MOST_CELLS:
             return grouped_gram([matrix], self.weights, groups.codes, groups.count)
         return None
+
+
+def joint_rows(influences: Sequence[Influence], scales: Iterable[Array | None]) -> Matrix:
+    """The directions of several equations side by side, with each one's rows times its scale."""
+    each = [
+        combined(influence.regressors.matrix, influence.bread).scaled(scale)
+        for influence, scale in zip(influences, scales, strict=True)
+    ]
+    if any(rows.is_lean for rows in each):
+        return reduce(Matrix.joined, each)
+    return Matrix.of(side_by_side(*(rows.to_array() for rows in each)))
 
 
 def check_spare_rows(n_rows: int, n_parameters: int) -> int:

@@ -13,6 +13,7 @@ from ..model_frame.design import Design
 from ..model_frame.part import Part
 from ..model_frame.sharing import is_sharing, once, once_each
 from ..numerics import absorb
+from ..numerics.combined import lean_or_array
 from ..numerics.lasso import clear_residuals
 from ..numerics.least_squares import LeastSquares, negligible
 from ..numerics.matrix import Matrix
@@ -25,9 +26,7 @@ from ..numerics.rows import (
     sums_of_squares,
     weighted,
 )
-from ..numerics.sparse_matrix import SparseMatrix
 from ..numerics.standardised import Standardised
-from ..numerics.swept import with_slopes
 from .cluster_grams import ClusterGrams, regress
 
 
@@ -57,28 +56,34 @@ class Targets:
 
     @property
     def y(self) -> Array:
-        return self.values[:, 0]
+        return self.columns(slice(1))[:, 0]
 
     @property
     def d(self) -> Array:
-        return self.values[:, 1 : 1 + self.n_treatments]
+        return self.columns(slice(1, 1 + self.n_treatments))
 
     @property
     def z(self) -> Array | None:
         has_instruments = len(self.names) > 1 + self.n_treatments
-        return self.values[:, 1 + self.n_treatments :] if has_instruments else None
+        return self.columns(slice(1 + self.n_treatments, None)) if has_instruments else None
+
+    def columns(self, positions: slice | Sequence[int] | Array) -> Array:
+        return self.values[:, positions]
+
+    def _squares_left(self) -> Array:
+        return sums_of_squares(self.values, self.weights)
 
     def holding(self, values: Array) -> "Targets":
         return replace(self, values=values)
 
     def explained(self) -> Array:
-        return np.sqrt(sums_of_squares(self.values, self.weights)) <= self.floor
+        return np.sqrt(self._squares_left()) <= self.floor
 
     def select(self, columns: Sequence[int] | Array) -> "Targets":
         """These columns, which start with the outcome and every treatment."""
         return replace(
             self,
-            values=self.values[:, columns],
+            values=self.columns(columns),
             names=[self.names[j] for j in columns],
             squares=self.squares[columns],
             floor=self.floor[columns],
@@ -133,6 +138,21 @@ class Within:
         """Still judged against their size before absorption."""
         return Targets.of(self.design, self.absorbed)
 
+    def regress_on_controls(
+        self, left_out: Groups | None
+    ) -> tuple[LeastSquares, ClusterGrams | None]:
+        """The targets' regression on the controls, with what a jackknife can use of it."""
+        design, values = self.design, self.targets.values
+        matrix, weights = design.x.matrix(design.intercept), design.weights
+        if is_sharing() and matrix.n_columns <= matrix.n_stored:  # other outcomes have this Gram
+            gram = once((Matrix.gram, matrix, weights), lambda: matrix.gram(weights))
+            moments = gram, matrix.crossprod(weighted(values, weights))
+            return LeastSquares(matrix, values, weights, moments), None
+        controls, grams = regress(matrix, values, weights, None if len(design.z) else left_out)
+        if not matrix.n_columns:  # then they need no copy
+            controls.residuals = values
+        return controls, grams
+
 
 def absorb_effects(design: Design) -> Within:
     """Replace every variable by its deviation from the fixed effects."""
@@ -140,10 +160,9 @@ def absorb_effects(design: Design) -> Within:
         return Within(design)
     effects, clusters = list(design.effects.values()), list(design.clusters.values())
     blocks = [design.y, *design.d.blocks(), *design.z.blocks()]
-    if design.x.sparse and len(effects) == 1 and not with_slopes(effects):
+    if design.x.sparse:
         absorbed, matrix = absorb.absorb_beside(blocks, design.x.sparse, effects, design.weights)
-        left = matrix if isinstance(matrix, SparseMatrix) else matrix.to_array()
-        x = replace(design.x, absorbed=left)
+        x = replace(design.x, absorbed=lean_or_array(matrix))
     elif is_sharing() and len(design.x):  # then other fits may have absorbed some of these already
         absorbed, x = _absorb_new_blocks(blocks, design.x, effects, design.weights)
     else:
@@ -187,22 +206,6 @@ def _absorb_new_blocks(
     )
 
 
-def regress_on_controls(
-    within: Within, left_out: Groups | None
-) -> tuple[LeastSquares, ClusterGrams | None]:
-    """The targets' regression on the controls, with what a jackknife can use of it."""
-    design, values = within.design, within.targets.values
-    matrix, weights = design.x.matrix(design.intercept), design.weights
-    if is_sharing() and matrix.n_columns <= matrix.n_stored:  # other outcomes have the same Gram
-        gram = once((Matrix.gram, matrix, weights), lambda: matrix.gram(weights))
-        moments = gram, matrix.crossprod(weighted(values, weights))
-        return LeastSquares(matrix, values, weights, moments), None
-    controls, grams = regress(matrix, values, weights, None if len(design.z) else left_out)
-    if not matrix.n_columns:  # an event study's many dummies need no further copy
-        controls.residuals = values
-    return controls, grams
-
-
 def controls_leverage(controls: LeastSquares, design: Design) -> Array:
     """Each row's leverage in the controls and the fixed effects."""
     inputs = effects_leverage, controls.matrix, design.weights, list(design.effects.values())
@@ -230,9 +233,9 @@ def drop_redundant_instruments(left: Targets) -> tuple[Targets, list[str]]:
             f"The treatment {listing(list(repeats.values()))} is explained exactly by the other "
             "treatments and the controls, so its effect is not identified. Remove it."
         )
-    if left.z is None or left.z.shape[1] == 1:
+    if len(left.names) <= 2 + k:
         return left, []
-    repeats = _redundant(left.z, left.names[1 + k :], left.weights)
+    repeats = _redundant(left.columns(slice(1 + k, None)), left.names[1 + k :], left.weights)
     if not repeats:
         return left, []
     kept = [j for j in range(len(left.names)) if j - 1 - k not in repeats]
@@ -275,5 +278,6 @@ def _check_residuals(controls: Matrix, targets: Targets) -> tuple[Targets, list[
 
 
 def _redundant(values: Array, names: Sequence[str], weights: Array | None) -> dict[int, str]:
-    kept = set(LeastSquares(Matrix.of(values), values[:, :0], weights).kept)
+    matrix = Matrix.of(values)
+    kept = set(LeastSquares(matrix, matrix.matvec(np.zeros((matrix.n_columns, 0))), weights).kept)
     return {j: names[j] for j in range(values.shape[1]) if j not in kept}

@@ -11,7 +11,6 @@ from ..errors import DataError, FormulaError, check_choice, listing
 from ..model_frame import related
 from ..model_frame.design import INTERCEPT, Design
 from ..numerics.least_squares import LeastSquares
-from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, means
 from ..report import summary as summaries
 from ..report.grid import Grid
@@ -489,8 +488,7 @@ def residual_pair(design: Design, score: Score) -> Residuals | None:
         return None
     names, across, up = (design.d.names[0], design.outcome_name), score.d, score.outcome
     if score.instruments is not None:
-        up, across = score.d, score.z
-        if across.shape[1] > 1:
-            across = across @ LeastSquares(Matrix.of(across), up, design.weights).coef
+        up, z = score.d, score.z_matrix
+        across = z.matvec(LeastSquares(z, up, design.weights).coef) if z.n_columns > 1 else score.z
         names = design.z.names[0] if len(design.z) == 1 else "the combined instruments", names[0]
     return Residuals(*names, across, up, design.weights)

@@ -9,8 +9,7 @@ import numpy as np
 from scipy import linalg, special
 
 from ..numerics.absorb import parameters
-from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, crossprod, sums_of_squares, weighted
+from ..numerics.rows import Array, sums_of_squares, weighted
 from ..numerics.swept import declared
 from ..report.numbers import cell
 from .final_stage import Score, solve
@@ -20,6 +19,7 @@ from .variances.independent import Classical
 from .wald import Test, chi_square_test, wald
 
 WEAK_BELOW = 10
+MANY_INSTRUMENTS = 30
 
 
 @dataclass(frozen=True)
@@ -77,15 +77,15 @@ class ReducedForm:
 
     @classmethod
     def of(cls, score: Score, weights: Array | None, variance: Variance) -> "ReducedForm":
-        z, k = score.z, score.z.shape[1]
+        z = score.z_matrix
+        k = z.n_columns
         both = [
             solve(replace(score, outcome=v, treatments=z, instruments=None), weights)
             for v in (score.outcome, score.d[:, 0])
         ]
         covariance, factor, df = variance.of_shared_regressors(*map(Influence.of, both))
         spare = hansen_j(score, weights, variance) if k > 1 else None
-        gram = crossprod(z, z, weights)
-        return cls(both[0].coef, both[1].coef, covariance, df, factor, gram, spare)
+        return cls(both[0].coef, both[1].coef, covariance, df, factor, z.gram(weights), spare)
 
     @property
     def first_stage_f(self) -> float:
@@ -102,8 +102,13 @@ class ReducedForm:
     def statistic(self, effect: float) -> float:
         """The F of the instruments in explaining y - effect * d, which at the truth they cannot."""
         k = len(self.outcome)
-        mix = np.hstack([np.eye(k), -effect * np.eye(k)])
-        return wald(self.outcome - effect * self.treatment, mix @ self.covariance @ mix.T) / k
+        return wald(self.outcome - effect * self.treatment, self._covariance_at(effect)) / k
+
+    def _covariance_at(self, effect: float) -> Array:
+        """Of the instruments' coefficients for y - effect * d."""
+        top, bottom = np.vsplit(self.covariance, 2)
+        left, right = np.hsplit(top - effect * bottom, 2)
+        return left - effect * right
 
     def critical_value(self, level: float = 0.95) -> float:
         k = len(self.outcome)
@@ -115,8 +120,7 @@ class ReducedForm:
         """Every effect that the test accepts."""
         k, size = len(self.outcome), np.sqrt(np.diag(self.covariance))
         guess = float(np.median(self.outcome / np.where(self.treatment, self.treatment, np.inf)))
-        mix = np.hstack([np.eye(k), -guess * np.eye(k)])
-        if (np.diag(mix @ self.covariance @ mix.T) <= 1e-14 * size[:k] ** 2).all():
+        if (np.diag(self._covariance_at(guess)) <= 1e-14 * size[:k] ** 2).all():
             return ConfidenceSet(((guess, guess),))  # the model fits exactly
         critical = self.critical_value(level)
         roots, unit = self._crossings(critical)
@@ -146,7 +150,11 @@ class ReducedForm:
         gap /= np.outer(size, size)
         a, b, c = gap[:k, :k], gap[:k, k:] + gap[k:, :k], gap[k:, k:]
         zero, one = np.zeros((k, k)), np.eye(k)
-        roots = linalg.eigvals(np.block([[zero, one], [-a, b]]), np.block([[one, zero], [zero, c]]))
+        left, right = np.block([[zero, one], [-a, b]]), np.block([[one, zero], [zero, c]])
+        if k >= MANY_INSTRUMENTS and np.linalg.cond(c, 1) < 1e6:  # this is ten times as fast
+            roots = np.linalg.eigvals(np.vstack([left[:k], np.linalg.solve(c, left[k:])]))
+        else:
+            roots = linalg.eigvals(left, right)
         return np.unique(roots[np.isfinite(roots) & (roots.imag == 0)].real) * unit, unit
 
 
@@ -195,13 +203,13 @@ class FirstStage:
 
 def hansen_j(score: Score, weights: Array | None, variance: Variance) -> Test | None:
     """How far the instruments' moments are from zero at two-step GMM. None if they cannot say."""
-    z, errors, n = score.z, solve(score, weights).residual, len(score.outcome)
+    z, errors, n = score.z_matrix, solve(score, weights).residual, len(score.outcome)
     if sums_of_squares(errors, weights) <= 1e-14 * sums_of_squares(score.outcome, weights):
         return None
     if isinstance(variance, Classical):
-        spread = crossprod(z, z, weights) * sums_of_squares(errors, weights) / n
+        spread = z.gram(weights) * sums_of_squares(errors, weights) / n
     else:
-        spread = variance.of_sums(Matrix.of(z), weighted(errors, weights))
+        spread = variance.of_sums(z, weighted(errors, weights))
     if not variance.clusters:  # demeaning shrinks the residuals, which would inflate the test
         spread = spread / (1 - parameters(declared(score.effects)) / n)
     size = np.sqrt(np.maximum(np.diag(spread), 1e-300))
@@ -209,7 +217,7 @@ def hansen_j(score: Score, weights: Array | None, variance: Variance) -> Test | 
     if spectrum[0] < 1e-12:
         return None
     whiten = (vectors / np.sqrt(spectrum)).T / size
-    moments, slopes = (whiten @ crossprod(z, each, weights) for each in (errors, score.d))
+    moments, slopes = (whiten @ z.crossprod(weighted(each, weights)) for each in (errors, score.d))
     basis = np.linalg.qr(slopes)[0]
     left = moments - basis @ (basis.T @ moments)
     return chi_square_test(float(left @ left), z.shape[1] - score.d.shape[1])
@@ -217,15 +225,15 @@ def hansen_j(score: Score, weights: Array | None, variance: Variance) -> Test | 
 
 def _conditional_f(score: Score, weights: Array | None, variance: Variance) -> list[float]:
     """Each treatment's F given the other treatments (Sanderson and Windmeijer 2016)."""
-    d, z = score.d, score.z / np.sqrt(sums_of_squares(score.z))
-    k, statistics = d.shape[1], []
+    d, z = score.d, score.z_matrix
+    k, squares, statistics = d.shape[1], z.column_squares(None), []
     for j in range(k):
         others = replace(score, outcome=d[:, j], treatments=d[:, np.arange(k) != j])
         own = solve(others, weights).residual
         first = solve(replace(score, outcome=own, treatments=z, instruments=None), weights)
         covariance = variance.covariance(Influence.of(first))
         # An instrument that acts only in other rows, as in z:group, has neither effect nor error.
-        size = first.coef**2 + np.diag(covariance)
+        size = (first.coef**2 + np.diag(covariance)) * squares
         acts = size > 1e-20 * size.max()
         statistics.append(
             wald(first.coef[acts], covariance[np.ix_(acts, acts)]) / (z.shape[1] - k + 1)

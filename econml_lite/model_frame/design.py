@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -18,7 +17,6 @@ from ..formula.values import Value, spell
 from ..numerics.rows import Array, Groups
 from ..numerics.sparse_matrix import SparseMatrix
 from ..numerics.threads import WIDE, our_threads
-from .dummy_sets import FEWEST_IN_A_SET, sparse_matrix
 from .part import Part
 from .recipe import Recipe
 from .request import Request
@@ -120,13 +118,10 @@ class Design:
         names = (name for node in nodes for name in same_row_sources(node, self.table))
         return list(dict.fromkeys(names))
 
-    @cached_property
+    @property
     def sparse_controls(self) -> SparseMatrix | None:
-        """For a search, which would take any effects out of dense columns at every step."""
-        x = self.x
-        if x.sparse or not self.effects or not isinstance(self.y, np.ndarray):
-            return x.sparse
-        return sparse_matrix(x.columns, x.variables, x.layouts, FEWEST_IN_A_SET)
+        """Taking out fixed effects would fill in every row of dense ones."""
+        return self.x.sparse_rows if self.effects else self.x.sparse
 
     def threads(self) -> AbstractContextManager[None]:
         """The best use of the cores: our own threads share the rows, unless the model is wide."""

@@ -54,36 +54,36 @@ def dummy_sets(columns: Sequence[Column]) -> list[DummySet]:
     ]
 
 
-def sparse_matrix(
-    columns: Sequence[Column],
-    variables: Variables,
-    layouts: Mapping[str, Layout],
-    fewest: int | None = None,
-) -> SparseMatrix | None:
-    """The columns as a sparse matrix, if enough of them are in large sets.
-
-    A solver that gains more from sparsity than one regression does may ask for it from `fewest`.
-    """
-    fewest_cells = FEWEST_CELLS * fewest / MANY_COLUMNS if fewest else FEWEST_CELLS
-    # Such a solver builds every row, even where they repeat.
-    n_rows = len(variables.index) if fewest and variables.index is not None else variables.n_stored
-    cells = n_rows * len(columns)
-    if len(columns) < (fewest or FEWEST_COLUMNS) or cells < fewest_cells:
-        return None
-    large = [each for each in dummy_sets(columns) if len(each.positions) >= FEWEST_IN_A_SET]
+def _large_sets(columns: Sequence[Column]) -> tuple[list[DummySet], Array]:
+    """Those that are kept sparse, and which columns they hold."""
+    sets = dummy_sets(columns) if len(columns) >= FEWEST_IN_A_SET else []
+    large = [each for each in sets if len(each.positions) >= FEWEST_IN_A_SET]
     is_sparse = np.zeros(len(columns), dtype=bool)
     for each in large:
         is_sparse[each.positions] = True
-    pays = is_sparse.sum() >= fewest if fewest else _pays(is_sparse, len(large), variables)
-    if not pays:
+    return large, is_sparse
+
+
+def _n_rows(variables: Variables) -> int:
+    return variables.n_stored if variables.index is None else len(variables.index)
+
+
+def sparse_matrix(
+    columns: Sequence[Column], variables: Variables, layouts: Mapping[str, Layout]
+) -> SparseMatrix | None:
+    """The columns as a sparse matrix, if some are in large sets and they are not few in all."""
+    if _n_rows(variables) * len(columns) < FEWEST_CELLS / 8:
+        return None
+    large, is_sparse = _large_sets(columns)
+    if not large:
         return None
 
     place, entries = np.cumsum(is_sparse) - 1, []
     for each in large:
         found = each.column_of_each_row(variables)
-        rows = np.flatnonzero(found >= 0)
-        values = Products([each.partner], variables, layouts)[:][rows, 0]
-        entries.append((values, rows, place[each.positions][found[rows]]))
+        values = Products([each.partner], variables, layouts)[:][:, 0]
+        rows = np.flatnonzero((found >= 0) & (values != 0))
+        entries.append((values[rows], rows, place[each.positions][found[rows]]))
     values, rows, places = map(np.concatenate, zip(*entries, strict=True))
     thin = sparse.csr_array((values, (rows, places)), (variables.n_stored, is_sparse.sum()))
     others = [column for column, is_thin in zip(columns, is_sparse, strict=True) if not is_thin]
@@ -93,11 +93,13 @@ def sparse_matrix(
     return SparseMatrix(dense, thin, is_sparse)
 
 
-def _pays(is_sparse: Array, n_sets: int, variables: Variables) -> bool:
-    """Whether it at least halves the work in a Gram matrix. Dense rows that repeat count once."""
-    n_columns, n_sparse = len(is_sparse), int(is_sparse.sum())
+def saves_products(columns: Sequence[Column], variables: Variables) -> bool:
+    """Whether sparsity halves the work in a Gram matrix. Dense rows that repeat count once."""
+    if len(columns) < FEWEST_COLUMNS or variables.n_stored * len(columns) < FEWEST_CELLS:
+        return False
+    large, is_sparse = _large_sets(columns)
+    n_sparse = int(is_sparse.sum())
     if not FEWEST_COLUMNS <= n_sparse < MANY_COLUMNS:
         return n_sparse >= MANY_COLUMNS
-    n_rows = variables.n_stored if variables.index is None else len(variables.index)
-    as_wide_as = n_columns - n_sparse + COLUMNS_PER_SET * n_sets
-    return 2 * n_rows * as_wide_as**2 < variables.n_stored * n_columns**2
+    as_wide_as = len(columns) - n_sparse + COLUMNS_PER_SET * len(large)
+    return 2 * _n_rows(variables) * as_wide_as**2 < variables.n_stored * len(columns) ** 2

@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 
 from ..formula.values import Basis, Factor
+from ..numerics.combined import lean_or_array
 from ..numerics.matrix import Matrix, check_memory
 from ..numerics.rows import Array, side_by_side, typical_row
 from ..numerics.sparse_matrix import SparseMatrix
 from .coding import Column, Layout, Products, column_name
-from .dummy_sets import sparse_matrix
+from .dummy_sets import saves_products, sparse_matrix
 from .sample import Variables
 from .sharing import once
+
+_CACHES = ("array", "sparse", "sparse_rows")
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +25,7 @@ class Part:
     columns: Sequence[Column]
     variables: Variables
     layouts: Mapping[str, Layout]
-    absorbed: Array | SparseMatrix | None = None  # the columns, less any fixed effects
+    absorbed: Array | Matrix | None = None  # the columns, less any fixed effects
     unpenalised: frozenset[Column] = frozenset()
 
     def __len__(self) -> int:
@@ -30,7 +33,7 @@ class Part:
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle leaves out the columns that the variables can give again."""
-        return {key: value for key, value in vars(self).items() if key not in ("array", "sparse")}
+        return {key: value for key, value in vars(self).items() if key not in _CACHES}
 
     @cached_property
     def names(self) -> list[str]:
@@ -45,8 +48,9 @@ class Part:
         return once((Matrix, self, intercept, shift), lambda: self._matrix(intercept, shift))
 
     def _matrix(self, intercept: bool, shift: Array | None) -> Matrix:
-        if shift is None and self.sparse:
-            return self.sparse.after_intercept() if intercept else self.sparse
+        lean = self.absorbed if isinstance(self.absorbed, Matrix) else shift is None and self.sparse
+        if lean:
+            return lean.after_intercept() if intercept else lean
         if self.absorbed is not None:
             return Matrix.with_intercept(self.array) if intercept else Matrix.of(self.array)
         return self.dense_matrix(intercept, shift)
@@ -66,7 +70,7 @@ class Part:
     @cached_property
     def array(self) -> Array:
         """Rows by columns, without an intercept."""
-        if self.absorbed is None or isinstance(self.absorbed, SparseMatrix):
+        if self.absorbed is None or isinstance(self.absorbed, Matrix):
             return self.matrix(intercept=False).to_array()
         return self.absorbed
 
@@ -74,8 +78,15 @@ class Part:
     def sparse(self) -> SparseMatrix | None:
         """The columns without an intercept, if most of their entries are known to be zero."""
         if self.absorbed is None:
-            return sparse_matrix(self.columns, self.variables, self.layouts)
+            return self.sparse_rows if saves_products(self.columns, self.variables) else None
         return self.absorbed if isinstance(self.absorbed, SparseMatrix) else None
+
+    @cached_property
+    def sparse_rows(self) -> SparseMatrix | None:
+        """The same, for work that would fill in every row, such as taking out fixed effects."""
+        if self.absorbed is None:
+            return sparse_matrix(self.columns, self.variables, self.layouts)
+        return self.sparse
 
     def blocks(self) -> list[Array]:
         """Arrays that make `array` when put side by side. Plain variables are not copied."""
@@ -89,10 +100,9 @@ class Part:
         return replace(self, variables=self.variables.take(rows))
 
     def select(self, positions: Sequence[int] | Array) -> "Part":
-        absorbed: Array | SparseMatrix | None = None
-        if isinstance(self.absorbed, SparseMatrix):
-            fewer = self.absorbed.select(np.asarray(positions, dtype=np.intp))
-            absorbed = fewer if isinstance(fewer, SparseMatrix) else fewer.to_array()
+        absorbed: Array | Matrix | None = None
+        if isinstance(self.absorbed, Matrix):
+            absorbed = lean_or_array(self.absorbed.select(np.asarray(positions, dtype=np.intp)))
         elif self.absorbed is not None:
             absorbed = self.absorbed[:, positions]
         return replace(self, columns=[self.columns[j] for j in positions], absorbed=absorbed)

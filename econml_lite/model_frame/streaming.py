@@ -136,6 +136,10 @@ class PartitionedPart(Part):
         return PartitionedMatrix(by_row(Part.dense_matrix)(self.parts, intercept, shift))
 
     @property
+    def sparse_rows(self) -> None:
+        return None
+
+    @property
     def sparse(self) -> None:
         return None
 

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from .combined import Combined
 from .effect_levels import by_within, effect_levels
-from .least_squares import SHARE_OF_LEVEL, negligible
-from .matrix import Matrix
+from .least_squares import SHARE_OF_LEVEL, SHARE_OF_SPREAD, negligible
+from .matrix import Matrix, check_memory
 from .partitioned import by_row, example_rows, summed
 from .rows import (
     THREADED_ROWS,
@@ -28,7 +29,7 @@ from .rows import (
     typical_row,
     weighted,
 )
-from .sparse_matrix import SparseMatrix, dummies, scale_rows
+from .sparse_matrix import SparseMatrix, as_sparse, dummies, scale_rows
 from .swept import declared, with_slopes
 from .threads import in_threads
 
@@ -77,19 +78,42 @@ def absorb_beside(
 ) -> tuple[Absorbed, Matrix]:
     """`absorb` of the blocks and then the matrix, whose columns come back apart from `left`.
 
-    Sparse columns stay sparse if each lies within a few groups of the only effect, and so do the
-    levels.
+    Sparse columns are never filled in. If each lies within a few groups of the only effect, they
+    stay a `SparseMatrix`, and their levels are sparse too.
     """
     k = sum(1 if block.ndim == 1 else block.shape[1] for block in blocks)
-    if not isinstance(matrix, SparseMatrix) or not (found := _demeaned(matrix, effects, weights)):
+    if not isinstance(matrix, SparseMatrix) or with_slopes(effects):
         left, levels, squares, floor = absorb([*blocks, matrix.to_array()], effects, weights)
         return Absorbed(left[:, :k], levels, squares[:k], floor[:k]), Matrix.of(left[:, k:])
-    (thin, means), is_sparse = found, np.r_[np.zeros(k, dtype=bool), matrix.is_sparse]
-    left, (of_dense,), squares, floor = absorb([*blocks, matrix.dense], effects, weights)
-    in_order = np.argsort(np.argsort(is_sparse, kind="stable"))
-    every = sparse.hstack([sparse.csr_array(of_dense), means], format="csr")[:, in_order]
-    absorbed = Absorbed(left[:, :k], [every], squares[:k], floor[:k])
-    return absorbed, SparseMatrix(left[:, k:], thin, matrix.is_sparse)
+    left, of_dense, squares, floor = absorb([*blocks, matrix.dense], effects, weights)
+    in_order = np.argsort(np.argsort(np.r_[np.zeros(k, bool), matrix.is_sparse], kind="stable"))
+    rest: Matrix = SparseMatrix(left[:, k:], matrix.thin, matrix.is_sparse)
+    if found := _demeaned(matrix, effects, weights):
+        rest = SparseMatrix(left[:, k:], found[0], matrix.is_sparse)
+        levels = [sparse.hstack([sparse.csr_array(*of_dense), found[1]], format="csr")[:, in_order]]
+    else:
+        rest, of_thin = _less_levels(as_sparse(rest), effects, weights)
+        levels = [np.hstack(both)[:, in_order] for both in zip(of_dense, of_thin, strict=True)]
+    return Absorbed(left[:, :k], levels, squares[:k], floor[:k]), rest
+
+
+def _less_levels(
+    matrix: SparseMatrix, effects: Sequence[Groups], weights: Array | None
+) -> tuple[Combined, list[Array]]:
+    """With the sparse columns less the effects' dummies times their levels, and those levels."""
+    thin, n_levels = matrix.thin, sum(groups.count for groups in effects)
+    check_memory(3 * n_levels, matrix.n_columns, "Absorbing these effects")
+    members = [dummies(groups.codes, groups.count) for groups in effects]
+    sums = [(scale_rows(each, weights).T @ thin).toarray() for each in members]
+    size = np.sqrt(matrix.column_squares(weights))
+    columns = (each.toarray() for each in [thin])  # only poorly linked effects ask for them
+    centre, spread = np.zeros(thin.shape[1]), size[matrix.is_sparse]
+    levels = effect_levels(columns, centre, effects, sums, weights, spread)
+    every = sparse.hstack([thin, *members], format="csr")
+    source = SparseMatrix(matrix.dense, every, np.r_[matrix.is_sparse, np.ones(n_levels, bool)])
+    mix = np.eye(source.n_columns, matrix.n_columns)
+    mix[matrix.n_columns :, matrix.is_sparse] = -np.vstack(levels)
+    return Combined(source, mix).keeping_digits(weights, 10 * SHARE_OF_SPREAD * size), levels
 
 
 def _demeaned(

@@ -4,7 +4,7 @@ One effect needs only means. Two are solved directly if one has few levels, and 
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -25,7 +25,7 @@ PASSES = 60  # over the rows, after which conjugate gradients have cost what `wi
 
 
 def effect_levels(
-    columns: Sequence[Array],
+    columns: Iterable[Array],
     centre: Array,
     effects: Sequence[Groups],
     sums: Sequence[Array],
@@ -40,7 +40,7 @@ def effect_levels(
 
 
 def _largest_first(
-    columns: Sequence[Array],
+    columns: Iterable[Array],
     centre: Array,
     effects: Sequence[Groups],
     sums: Sequence[Array],

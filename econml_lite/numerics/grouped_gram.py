@@ -8,9 +8,20 @@ from math import ceil
 
 import numpy as np
 
+from .combined import factors_by_group
 from .matrix import WIDE, Matrix, check_memory
 from .partitioned import summed
-from .rows import CACHED_CELLS, NARROW, Array, Groups, side_by_side, take_rows, weighted, weights_at
+from .rows import (
+    CACHED_CELLS,
+    NARROW,
+    Array,
+    Groups,
+    each_group,
+    side_by_side,
+    take_rows,
+    weighted,
+    weights_at,
+)
 from .sparse_matrix import SparseMatrix
 from .threads import LONG, in_threads
 
@@ -64,13 +75,6 @@ def _moments_by(
     return grams, crosses
 
 
-def each_group(codes: Array, count: int) -> list[Array]:
-    """The rows in each group. Later codes are left out."""
-    short = np.minimum(codes, count).astype(np.min_scalar_type(count))  # sorts in one pass
-    ends = np.cumsum(np.bincount(short, minlength=count)[:count])
-    return np.split(np.argsort(short, kind="stable"), ends)[:count]
-
-
 @summed
 def _in_memory(
     weights: Array | None, codes: Array, count: int, rest_is_known: bool, *parts: Matrix
@@ -100,6 +104,10 @@ def _row_by_row(parts: Sequence[Matrix], weights: Array | None, codes: Array, co
             products = weighted(columns[i] * columns[j], weights)
             grams[:, i, j] = grams[:, j, i] = np.bincount(codes, products, count + 1)[:count]
         return grams
+
+    is_lean = sum(part.n_columns for part in parts if part.is_lean) > width / 2
+    if is_lean and 0 < count * width <= len(codes) / 2:
+        return np.array([a.T @ b for a, b in factors_by_group(parts, codes, count, weights)])
 
     in_runs = _one_run_each(codes, count)  # as in a sorted panel
     most = max(BLOCK_CELLS // width, 1)

@@ -7,7 +7,6 @@ import numpy as np
 from . import lapack
 from .matrix import Matrix, PartitionedMatrix, upper_triangle
 from .rows import Array, weighted
-from .sparse_matrix import SparseMatrix
 
 # A column is redundant when the columns before it leave less than this share of its spread, or no
 # more than the rounding error in its level. NIST's Filip, which has full rank, leaves 5e-8.
@@ -46,8 +45,8 @@ class LeastSquares:
             gram, cross = moments or matrix.moments(targets, weights)
             self.by_gram = self._factor_gram(gram)
         if self.by_gram:
-            self.coef = self._solve(cross)
-            rounds = 1 if isinstance(matrix, SparseMatrix) else 0
+            self.coef = self.solve(cross)
+            rounds = 1 if matrix.is_lean else 0
         else:
             self._factor_rows()
             self.coef, rounds = (
@@ -55,7 +54,7 @@ class LeastSquares:
                 3 if self.rank else 0,
             )
         for _ in range(rounds):  # regressing the residual again wins back lost digits
-            self.coef += self._solve(
+            self.coef += self.solve(
                 self._unexplained(extended=small and targets.shape[1] <= FEW_TARGETS)
             )
 
@@ -82,7 +81,8 @@ class LeastSquares:
         residuals = self.matrix.residuals(self.targets, self.coef)
         return self.matrix.crossprod(weighted(residuals, self.weights))
 
-    def _solve(self, cross: Array) -> Array:
+    def solve(self, cross: Array) -> Array:
+        """The coefficients of any targets, from their X'WY."""
         return self.inverse_root @ (self.inverse_root.T @ cross)
 
     def _keep(self, kept: Array, root: Array, scale: Array) -> None:
@@ -111,13 +111,13 @@ class LeastSquares:
         if not len(doubtful):
             return True
         # The Gram matrix only suggests that these columns are redundant; the rows can confirm it.
-        leftovers = -self._solve(gram[:, doubtful])
+        leftovers = -self.solve(gram[:, doubtful])
         leftovers[doubtful, np.arange(len(doubtful))] = 1
         left = self.matrix.times(leftovers).column_squares(self.weights)
         return bool((np.sqrt(left) <= floor[doubtful]).all())
 
     def _is_well_conditioned(self, root: Array) -> bool:
-        if not isinstance(self.matrix, SparseMatrix):
+        if not self.matrix.is_lean:
             return lapack.dtrcon(root)[0] * GRAM_CONDITION >= 1
         # LAPACK's estimate grows with the number of dummies. The smallest singular value does not.
         direction, growth = np.random.default_rng(0).normal(size=len(root)), 0.0

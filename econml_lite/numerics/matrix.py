@@ -13,7 +13,7 @@ from math import ceil
 from typing import Any, Protocol
 
 import numpy as np
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csc_array
 
 from ..errors import DataError
 from .partitioned import Partitioned, by_row, example_rows, summed
@@ -26,7 +26,6 @@ from .rows import (
     in_blocks,
     products,
     side_by_side,
-    sums,
     take_rows,
     typical_row,
     weighted,
@@ -99,6 +98,10 @@ class Matrix:
         shift = np.r_[0.0, typical_row(example_rows(values))]
         return Matrix.of(_shifted_with_ones(values, shift), None, shift)
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_rows, self.n_columns
+
     def after_intercept(self) -> "Matrix":
         """These columns, which have no shift yet, with an intercept before them."""
         return Matrix.with_intercept(self.to_array())
@@ -110,7 +113,7 @@ class Matrix:
     def crossprod(self, values: Array) -> Array:
         """X'v."""
         values = self._per_stored_row(values)
-        return self._total(lambda rows, block: (block.T @ values[rows],))[0]
+        return self._total(lambda rows, block: (_cross(block, values[rows]),))[0]
 
     def moments(self, targets: Array, weights: Array | None = None) -> tuple[Array, Array]:
         """X'WX and X'WY, in one pass."""
@@ -192,26 +195,28 @@ class Matrix:
         return fitted.T, squares
 
     def column_squares(self, weights: Array | None, centre: Array | None = None) -> Array:
-        """The weighted sum of squares of each column about `centre`."""
+        """The weighted sum of squares of each column about `centre`, for each column of weights."""
         mass = self._mass(weights)
-        total = np.zeros(self.n_columns)
         centre = np.zeros(self.n_columns) if centre is None else centre
-        for rows, block in self._blocks(8 * BLOCK_ROWS if isinstance(self.rows, np.ndarray) else 0):
+
+        def in_block(rows: slice, block: Array) -> tuple[Array]:
+            total = np.empty((self.n_columns, *(() if mass is None else mass.shape[1:])))
             width = max(BLOCK_CELLS // 8 // max(len(block), 1), 1)
             for start in range(0, self.n_columns, width):  # a few columns stay in the cache
                 some = slice(start, start + width)
                 squares = block[:, some] - centre[some]
                 squares *= squares
-                total[some] += sums(squares, weights_at(mass, rows))
-        return total
+                total[some] = squares.sum(axis=0) if mass is None else np.dot(squares.T, mass[rows])
+            return (total,)
+
+        return self._total(in_block)[0]
 
     def group_sums(self, values: Array | None, codes: Array, count: int) -> Array:
         """X'v within each of `count` groups of rows; without v, the sum of the rows."""
         check_memory(count, self.n_columns, "Clustering")
-        if self.index is not None:
+        if self.index is not None or self.is_lean:
             values = np.ones(self.n_rows) if values is None else values
-            members = coo_array((values, (codes, self.index)), shape=(count, self.n_stored))
-            return (members @ self.rows[:]).reshape(count, self.n_columns)
+            return self._premultiplied(_spread_by_group(values[:, None], codes, count))
         if values is None and isinstance(self.rows, np.ndarray):
             return group_sums(self.rows, codes, count)  # whole columns, in threads
         totals = np.zeros((count, self.n_columns))
@@ -219,6 +224,26 @@ class Matrix:
             own = None if values is None else values[rows]
             totals += group_sums(weighted(block, own), codes[rows], count)
         return totals
+
+    def scaled(self, by: Array | None) -> "Matrix":
+        """Each row times a number."""
+        return Matrix.of(weighted(self.to_array(), by))
+
+    def group_crossprods(self, values: Array, codes: Array, count: int) -> Array:
+        """`group_sums` for several columns of values at once: groups x values x columns."""
+        check_memory(count * values.shape[1], self.n_columns, "Clustering")
+        totals = self._premultiplied(_spread_by_group(values, codes, count))
+        return totals.reshape(count, values.shape[1], self.n_columns)
+
+    def _premultiplied(self, left: csc_array) -> Array:
+        if self.index is not None:
+            each = left.nnz // max(self.n_rows, 1)  # every row has as many
+            stored = self.index if each == 1 else self.index.repeat(each)
+            shape = left.shape[0], self.n_stored
+            members = coo_array((left.data, (left.indices, stored)), shape=shape)
+            return (members @ self.rows[:]).reshape(shape[0], self.n_columns)
+        blocks = self._blocks(least=left.shape[0])
+        return reduce(operator.iadd, (left[:, rows] @ block for rows, block in blocks))
 
     def take(self, rows: Array) -> "Matrix":
         """The rows at these positions."""
@@ -313,7 +338,7 @@ class Matrix:
             return weights
         if weights is None and self._counts is not None:
             return self._counts
-        return np.bincount(self.index, weights, self.n_stored)
+        return group_sums(weights, self.index, self.n_stored)
 
     def _per_stored_row(self, values: Array) -> Array:
         return values if self.index is None else group_sums(values, self.index, self.n_stored)
@@ -346,7 +371,19 @@ def _moments(block: Array, targets: Array, mass: Array | None) -> tuple[Array, A
     if mass is None and block.shape[1] ** 2 <= GIL_CELLS and not block.flags.forc:
         block = np.asfortranarray(block)  # once, or np.dot would copy it for each factor
     scaled = block if mass is None else block * np.sqrt(mass)[:, None]
-    return products(scaled, scaled), products(block, targets)
+    return products(scaled, scaled), _cross(block, targets)
+
+
+def _cross(block: Array, values: Array) -> Array:
+    """`products` lets other threads run, but would copy a block that is not contiguous."""
+    return products(block, values) if block.flags.forc and values.ndim > 1 else block.T @ values
+
+
+def _spread_by_group(values: Array, codes: Array, count: int) -> csc_array:
+    """Each group's dummy times each column of values, as rows."""
+    n, k = values.shape
+    places = codes if k == 1 else (k * codes.astype(np.intp)[:, None] + np.arange(k)).ravel()
+    return csc_array((values.ravel(), places, k * np.arange(n + 1)), shape=(count * k, n))
 
 
 def _add_to(totals: tuple[Array, ...], more: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -394,6 +431,7 @@ class PartitionedMatrix(Matrix):
     moments = _sum_of(Matrix.moments)
     column_squares = _sum_of(Matrix.column_squares)
     group_sums = _sum_of(Matrix.group_sums)
+    group_crossprods = _sum_of(Matrix.group_crossprods)
     triangle = _sum_of(Matrix.triangle, _stacked_triangle)
     matvec = _rows_of(Matrix.matvec)
     matvec_by = _rows_of(Matrix.matvec_by)

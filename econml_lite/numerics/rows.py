@@ -157,6 +157,13 @@ def group_adder(codes: Array, count: int) -> Callable[[Array | None], Array]:
     return add_runs
 
 
+def each_group(codes: Array, count: int) -> list[Array]:
+    """The rows in each group. Later codes are left out."""
+    short = np.minimum(codes, count).astype(np.min_scalar_type(count))  # sorts in one pass
+    ends = np.cumsum(np.bincount(short, minlength=count)[:count])
+    return np.split(np.argsort(short, kind="stable"), ends)[:count]
+
+
 @by_row
 def take_rows(values: Array, index: Array) -> Array:
     return np.take(values.T, index, axis=-1).T

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from .matrix import Matrix, check_memory, joined_shift
-from .rows import Array, in_blocks, side_by_side, take_rows, weighted
+from .matrix import Matrix, Rows, check_memory, joined_shift
+from .rows import Array, in_blocks, row_blocks, side_by_side, take_rows, weighted
 
 FEWEST_COLUMNS = 40  # sparse ones; with fewer, dense products are as quick
 MANY_COLUMNS = 200  # from which keeping them sparse pays in any method
+TURNED_CELLS = 2**17
 
 
 class SparseMatrix(Matrix):
@@ -33,21 +34,40 @@ class SparseMatrix(Matrix):
 
     def moments(self, targets: Array, weights: Array | None = None) -> tuple[Array, Array]:
         check_memory(self.n_columns, self.n_columns, "The Gram matrix")
-        scaled, dense = scale_rows(self.thin, weights).T, ~self.is_sparse
-        gram, mixed = np.zeros((self.n_columns,) * 2), scaled @ self.dense
-        gram[dense] = self._in_order(Matrix(self.dense).gram(weights), mixed).T
+        (of_dense, mixed, of_thin), dense = self._products(weights), ~self.is_sparse
+        gram = np.zeros((self.n_columns,) * 2)
+        gram[dense] = self._in_order(of_dense, mixed).T
         gram[:, dense] = gram[dense].T
-        products, at = (scaled @ self.thin).tocoo(), np.flatnonzero(self.is_sparse)
+        products, at = of_thin.tocoo(), np.flatnonzero(self.is_sparse)
         gram[at[products.row], at[products.col]] = products.data
         return gram, self.crossprod(weighted(targets, weights))
 
+    def gram_times(self, mix: Array, weights: Array | None) -> Array:
+        """X'WXA, without X'WX, which may be too large."""
+        of_dense, mixed, of_thin = self._products(weights)
+        dense, thin = mix[~self.is_sparse], np.ascontiguousarray(mix[self.is_sparse])
+        return self._in_order(of_dense @ dense + mixed.T @ thin, mixed @ dense + of_thin @ thin)
+
+    def _products(self, weights: Array | None) -> tuple[Array, Array, sparse.csc_array]:
+        """Of the dense columns, of the sparse with the dense, and of the sparse."""
+        scaled = scale_rows(self.thin, weights).T
+        return Matrix(self.dense).gram(weights), scaled @ self.dense, scaled @ self.thin
+
     def matvec(self, coef: Array) -> Array:
-        fitted = self.thin @ coef[self.is_sparse]
-        fitted += self.dense @ coef[~self.is_sparse]
-        return np.asfortranarray(fitted)
+        dense, thin = coef[~self.is_sparse], np.ascontiguousarray(coef[self.is_sparse])
+        fitted = np.zeros((self.n_rows, *coef.shape[1:]), order="F")
+        if dense.any():
+            np.matmul(dense.T, self.dense.T, out=fitted.T)
+        size = max(TURNED_CELLS // max(fitted[:1].size, 1), 1024)
+        for rows in row_blocks(self.n_rows, least=size):
+            fitted[rows] += run_of_rows(self.thin, rows) @ thin  # turned within the cache
+        return fitted
 
     def times(self, transform: Array) -> Matrix:
-        return Matrix(_Times(self, transform))
+        return Matrix(self.rows_times(transform))
+
+    def rows_times(self, transform: Array) -> Rows:
+        return _Times(self, transform)
 
     def _fitted_and_squares(self, coef: Array, transform: Array | None) -> tuple[Array, Array]:
         """A row's squared length is x'AA'x, which needs only the pairs of its own entries."""
@@ -69,16 +89,30 @@ class SparseMatrix(Matrix):
     def column_squares(self, weights: Array | None, centre: Array | None = None) -> Array:
         centre = np.zeros(self.n_columns) if centre is None else centre
         mass, own = np.ones(self.n_rows) if weights is None else weights, centre[self.is_sparse]
-        squares = mass @ self.thin.power(2) - 2 * own * (mass @ self.thin) + own**2 * mass.sum()
+        squares = mass.T @ self.thin.power(2) - 2 * own * (mass.T @ self.thin)
+        squares += np.multiply.outer(mass.sum(axis=0), own**2)
         dense = Matrix(self.dense).column_squares(weights, centre[~self.is_sparse])
-        return self._in_order(dense, np.maximum(squares, 0))
+        return self._in_order(dense, np.maximum(squares.T, 0))
 
-    def group_sums(self, values: Array | None, codes: Array, count: int) -> Array:
-        check_memory(count, self.n_columns, "Clustering")
-        members = scale_rows(dummies(codes, count), values).T
-        return self._in_order((members @ self.dense).T, (members @ self.thin).toarray().T).T
+    def _premultiplied(self, left: sparse.csc_array) -> Array:
+        return self.row_mixes(left).rows[:]
 
-    def take(self, rows: Array) -> Matrix:
+    def row_mixes(self, left: sparse.csc_array) -> "SparseMatrix":
+        """`left` times this matrix, still sparse."""
+        return SparseMatrix(left @ self.dense, left.tocsr() @ self.thin, self.is_sparse)
+
+    def scaled(self, by: Array | None) -> "SparseMatrix":
+        return SparseMatrix(weighted(self.dense, by), scale_rows(self.thin, by), self.is_sparse)
+
+    def without_zeros(self) -> tuple["SparseMatrix", Array]:
+        """Less the sparse columns that have no entry, and which columns remain."""
+        is_used = np.bincount(self.thin.indices, minlength=self.thin.shape[1]) > 0
+        entries = self.thin.data, (np.cumsum(is_used) - 1)[self.thin.indices], self.thin.indptr
+        thin, remains = sparse.csr_array(entries, (self.n_rows, is_used.sum())), ~self.is_sparse
+        remains[self.is_sparse] = is_used
+        return SparseMatrix(self.dense, thin, self.is_sparse[remains]), remains
+
+    def take(self, rows: Array) -> "SparseMatrix":
         dense, thin = take_rows(self.dense, rows), self.thin[rows]
         return SparseMatrix(dense, thin, self.is_sparse, self.shift)
 
@@ -138,6 +172,14 @@ def scale_rows(values: sparse.csr_array, by: Array | None) -> sparse.csr_array:
         return values
     data = values.data * np.repeat(by, np.diff(values.indptr))
     return sparse.csr_array((data, values.indices, values.indptr), values.shape)
+
+
+def run_of_rows(table: sparse.csr_array, rows: slice) -> sparse.csr_array:
+    """Without the copy that slicing makes."""
+    starts = table.indptr[rows.start : rows.stop + 1]
+    entries = slice(starts[0], starts[-1])
+    parts = table.data[entries], table.indices[entries], starts - starts[0]
+    return sparse.csr_array(parts, shape=(len(starts) - 1, table.shape[1]))
 
 
 def _padded(values: sparse.csr_array) -> tuple[Array, Array]:

@@ -54,6 +54,8 @@ def test_every_storage_form_gives_the_same_sums(form, generator, monkeypatch):
         (m.group_sums(v, codes, 7)[3], x.T @ (v * inside)),
         (m.group_sums(v, codes % 2, 2)[1], x.T @ (v * (codes % 2))),
         (m.column_squares(w, b[:, 0]), w @ (x - b[:, 0]) ** 2),
+        (m.column_squares(np.c_[v, w], b[:, 0]), (x - b[:, 0]).T ** 2 @ np.c_[v, w]),
+        (m.group_crossprods(np.c_[v, w], codes, 7)[3], (np.array([v, w]) * inside) @ x),
         (m.row_squares(), (x**2).sum(axis=1)),
         (m.triangle(w).T @ m.triangle(w), (x.T * w) @ x),
         (m.select(np.array([0, 4])).to_array(), x[:, [0, 4]]),

@@ -10,9 +10,9 @@ import numpy as np
 
 from ...model_frame.design import Design
 from ...numerics.matrix import Matrix
-from ...numerics.rows import Array, Groups, side_by_side, weighted
+from ...numerics.rows import Array, Groups, weighted
 from .. import support
-from ..influence import Influence
+from ..influence import Influence, joint_rows
 from ..uncertainty import Caution, Source, Uncertainty
 
 NO_GROUPS = Groups(np.empty(0, dtype=np.intp), 0)  # until a variance is fitted to a design
@@ -99,8 +99,7 @@ class Variance:
     def covariance(self, *influences: Influence) -> Array:
         """The joint covariance of the estimates of one or more equations."""
         if len(influences) > 1:
-            rows = (weighted(each.directions(), self.scores(each)) for each in influences)
-            return self.of_sums(Matrix.of(side_by_side(*rows)))
+            return self.of_sums(joint_rows(influences, map(self.scores, influences)))
         (influence,) = influences
         return self.of_sums(influence.regressors.matrix, self.scores(influence), influence.bread.T)
 

@@ -8,7 +8,7 @@ from ...numerics.matrix import Matrix
 from ...numerics.partitioned import by_row
 from ...numerics.rows import Array, crossprod, in_blocks, side_by_side, weighted
 from .. import support
-from ..influence import Influence
+from ..influence import Influence, joint_rows
 from ..uncertainty import Uncertainty
 from .base import Variance
 
@@ -28,9 +28,9 @@ class Classical(Variance):
         sigma = crossprod(errors, errors, weights)
         if len(influences) == 1:
             return sigma * (influences[0].mix.T @ influences[0].mix)
-        directions = side_by_side(*(each.directions() for each in influences))
+        directions = joint_rows(influences, [None] * len(influences))
         equation = np.repeat(range(len(influences)), [each.n_estimates for each in influences])
-        return sigma[np.ix_(equation, equation)] * crossprod(directions, directions, weights)
+        return sigma[np.ix_(equation, equation)] * directions.gram(weights)
 
     def _supported(self, *influences: Influence) -> Uncertainty:
         return self.estimate(*influences)
@@ -63,8 +63,8 @@ class Robust(Variance):
     def covariance(self, *influences: Influence) -> Array:
         """The first equation may have many estimates, so its rows are never spelled out."""
         first, *others = influences
-        if not others:
-            return super().covariance(first)
+        if not others or any(each.regressors.matrix.is_lean for each in others):
+            return super().covariance(*influences)
         regressors, scores, bread = first.regressors.matrix, self.scores(first), first.bread.T
         rows = side_by_side(*(weighted(each.directions(), self.scores(each)) for each in others))
         own = self.of_sums(regressors, scores, bread)

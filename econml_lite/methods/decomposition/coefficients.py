@@ -12,7 +12,6 @@ from ...inference.partial_out import (
     controls_leverage,
     drop_redundant_instruments,
     effects_leverage,
-    regress_on_controls,
 )
 from ...inference.uncertainty import Uncertainty
 from ...inference.variances.base import Variance
@@ -38,7 +37,7 @@ def short_regression(design: Design, variance: Variance) -> Coefficients:
 
 def long_regression(design: Design, variance: Variance) -> Coefficients:
     within = absorb_effects(design)
-    controls, leverage = regress_on_controls(within, None)[0], None
+    controls, leverage = within.regress_on_controls(None)[0], None
     if variance.needs_leverage:
         leverage = controls_leverage(controls, design)
     return _partialled(design, within.targets, controls, within.rank, leverage)
@@ -52,7 +51,7 @@ def supported(
     That needs no leverage in the controls. `controls` passes in the regression on them.
     """
     within = absorb_effects(design)
-    controls = controls or regress_on_controls(within, None)[0]
+    controls = controls or within.regress_on_controls(None)[0]
     leverage = effects_leverage(design) if variance.needs_leverage else None
     long = _partialled(design, within.targets, controls, within.rank, leverage)
     if variance.independent_units and not variance.needs_regression:

@@ -20,7 +20,6 @@ from ...inference.variances.base import Variance
 from ...inference.variances.independent import Classical
 from ...inference.wald import Test, wald_test
 from ...numerics.least_squares import LeastSquares
-from ...numerics.matrix import Matrix
 from ...numerics.rows import Array, crossprod, group_sums, side_by_side, sums_of_squares, weighted
 
 TITLES = {"2sls": "2SLS", "liml": "LIML", "fuller": "Fuller", "gmm": "GMM"}
@@ -71,11 +70,11 @@ def liml(
     """
     weights, treatments = controls.weights, score.d
     mixed = side_by_side(_errors(score, weights), treatments)
-    noise = LeastSquares(Matrix.of(score.z), mixed, weights).residuals
+    noise = LeastSquares(score.z_matrix, mixed, weights).residuals
     shares = eigvalsh(crossprod(noise, noise, weights), crossprod(mixed, mixed, weights))
     if shares[-1] <= 1e-14:
         raise DataError("The instruments explain the outcome and treatments exactly. Use 2SLS.")
-    kappa = 1 / shares[-1] - fuller / (len(mixed) - score.partialled - score.z.shape[1])
+    kappa = 1 / shares[-1] - fuller / (len(mixed) - score.partialled - score.z_matrix.n_columns)
     instruments = treatments - kappa * noise[:, 1:]
     solution = solve(replace(score, instruments=instruments), weights)
     if not isinstance(variance, Classical):
@@ -148,7 +147,7 @@ def wu_hausman(score: Score, weights: Array | None, variance: Variance) -> Test:
     This form honours the fit's variance, which linearmodels' classical statistic cannot.
     """
     d = score.d
-    noise = LeastSquares(Matrix.of(score.z), d, weights).residuals
+    noise = LeastSquares(score.z_matrix, d, weights).residuals
     noise = noise[:, sums_of_squares(noise, weights) > 1e-18 * sums_of_squares(d, weights)]
     if not noise.shape[1]:
         raise DataError("The instruments explain the treatments exactly, so 2SLS is OLS.")

@@ -10,12 +10,10 @@ from ...inference.final_stage import Score, Solution
 from ...inference.partial_out import Within, effects_leverage
 from ...inference.uncertainty import Caution, Uncertainty
 from ...inference.variances.base import Variance
-from ...model_frame.design import INTERCEPT, Design
-from ...model_frame.dummy_sets import sparse_matrix
+from ...model_frame.design import INTERCEPT
 from ...numerics.least_squares import LeastSquares
 from ...numerics.matrix import Matrix
 from ...numerics.rows import Array, side_by_side
-from ...numerics.sparse_matrix import FEWEST_COLUMNS, SparseMatrix
 
 
 def every_coefficient(
@@ -37,12 +35,15 @@ def every_coefficient(
         design.y, None, None, short.partialled - short.controls.rank, leverage, None, short.effects
     )
     if short.instruments is None:
-        score = replace(score, treatments=joined(controls, design, sparse_treatments(design)))
+        d = design.d.matrix(design.intercept)
+        if isinstance(short.treatments, Matrix) and (sparse := design.d.sparse_rows):
+            d = sparse.after_intercept() if design.intercept else sparse
+        score = replace(score, treatments=controls.joined(d))
     else:  # each control is its own instrument
         exogenous = controls.to_array()
         treatments = side_by_side(exogenous, design.d.array)
         score = replace(score, treatments=treatments, instruments=side_by_side(exogenous, short.z))
-    nothing = short.controls.residuals[:, :0]
+    nothing = side_by_side(short.outcome)[:, :0]
     solution, uncertainty = estimator(
         score, LeastSquares(Matrix.of(nothing), nothing, weights), variance
     )
@@ -51,22 +52,6 @@ def every_coefficient(
         coef, uncertainty = _unshifted(coef, uncertainty, controls.shift)
     names = [names[j] for j in solution.stage.kept]
     return Estimates(names=names, estimates=coef, **uncertainty.fields())
-
-
-def sparse_treatments(design: Design) -> SparseMatrix | None:
-    """The treatments, if they hold a large category and outnumber any dense controls."""
-    d, x = design.d, design.x
-    if design.effects or not isinstance(design.y, np.ndarray) or (len(x) > len(d) and not x.sparse):
-        return None
-    return sparse_matrix(d.columns, d.variables, d.layouts, FEWEST_COLUMNS)
-
-
-def joined(controls: Matrix, design: Design, sparse: SparseMatrix | None) -> Matrix:
-    """The controls, and after them the treatments, which stay `sparse` if they are."""
-    if sparse is None:
-        return controls.joined(design.d.matrix(design.intercept))
-    treatments = sparse.after_intercept() if design.intercept else sparse
-    return controls.joined(treatments)
 
 
 def _unshifted(coef: Array, found: Uncertainty, shift: Array) -> tuple[Array, Uncertainty]:

@@ -7,26 +7,22 @@ from typing import Any
 
 from ...errors import DataError, FormulaError, check_choice, listing, verb
 from ...inference.final_stage import Score, solve
-from ...inference.influence import Influence, check_spare_rows
+from ...inference.influence import check_spare_rows
 from ...inference.partial_out import (
     Within,
     absorb_effects,
     controls_leverage,
     drop_redundant_instruments,
     effects_leverage,
-    regress_on_controls,
-    spreads,
 )
+from ...inference.sparse_targets import SparseWithin
 from ...inference.variances.base import Variance
 from ...inference.variances.choice import design_and_variance
 from ...model_frame.design import Design
 from ...model_frame.redundancy import with_redundant_columns_last
 from ...model_frame.requirements import require_treatment
-from ...numerics.least_squares import LeastSquares
-from ...numerics.rows import side_by_side, sums_of_squares
 from . import instrumental
 from .large_category import LargeCategory
-from .long_regression import joined, sparse_treatments
 from .ols_fit import LeastSquaresFit
 
 
@@ -107,10 +103,8 @@ def least_squares(
     """Without `sweep`, even a large category's dummies get their coefficients."""
     with design.threads():
         if len(design.model.parts) == 1:
-            return _long_regression(design, absorb_effects(design.less_offset()), variance)
+            return _long_regression(design, variance)
         large = LargeCategory.of(design, variance) if sweep else None
-        if not large and (fit := _with_sparse_treatments(design, variance)):
-            return fit
         with (large.reduced if large else design).threads():
             return _partialling_out(design, large, variance, estimator)
 
@@ -118,10 +112,10 @@ def least_squares(
 def _partialling_out(
     design: Design, large: LargeCategory | None, variance: Variance, estimator: str
 ) -> LeastSquaresFit:
-    within = absorb_effects((large.reduced if large else design).less_offset())
+    within = _absorb_effects(large.reduced if large else design)
     targets = within.targets
     # Steps 1 and 2: regress the outcome, the treatments and any instruments on the controls.
-    controls, grams = regress_on_controls(within, variance.left_out)
+    controls, grams = within.regress_on_controls(variance.left_out)
     leverage = controls_leverage(controls, within.design) if variance.needs_leverage else None
     used = controls.rank + (large or within).rank
     check_spare_rows(design.nobs, used + len(design.d))
@@ -140,32 +134,14 @@ def _partialling_out(
     return LeastSquaresFit.of(design, within, variance, solution, uncertainty, refit, *details)
 
 
-def _with_sparse_treatments(design: Design, variance: Variance) -> LeastSquaresFit | None:
-    """Partialling out would fill in a category's dummies. By FWL, the long regression will do.
-
-    None also where something is not identified, which partialling out explains better.
-    """
-    if len(design.z) or not (treatments := sparse_treatments(design)):
-        return None
-    within, weights = Within(design.less_offset()), design.weights
-    y = side_by_side(within.design.y)
-    controls = LeastSquares(design.x.matrix(design.intercept), y, weights)
-    regressors = joined(controls.matrix.select(controls.kept), design, treatments)
-    leverage = 0.0 if variance.needs_leverage else None
-    solution = solve(Score(y[:, 0], regressors, leverage=leverage), weights, variance.left_out)
-    is_explained = sums_of_squares(controls.residuals, weights) <= spreads(y, weights)[1] ** 2
-    if is_explained.any() or solution.stage.rank < regressors.n_columns:
-        return None
-    check_spare_rows(design.nobs, solution.n_parameters)
-    every = Influence.of(solution)
-    uncertainty = variance.assess(replace(every, mix=every.mix[:, controls.rank :]))
-    short = Score(controls.residuals[:, 0], partialled=controls.rank, controls=controls)
-    refit = partial(least_squares, variance=variance)
-    return LeastSquaresFit.of(design, within, variance, solution, uncertainty, refit, short)
+def _absorb_effects(design: Design) -> Within:
+    design = design.less_offset()
+    return SparseWithin.of(design) or absorb_effects(design)
 
 
-def _long_regression(design: Design, within: Within, variance: Variance) -> LeastSquaresFit:
+def _long_regression(design: Design, variance: Variance) -> LeastSquaresFit:
     """Every term is reported. As in R, one that repeats earlier terms is dropped."""
+    within = _absorb_effects(design) if design.effects else Within(design.less_offset())
     leverage = effects_leverage(design) if variance.needs_leverage else None
     regressors = within.design.d.matrix(design.intercept)
     effects = list(design.effects.values())
@@ -174,7 +150,7 @@ def _long_regression(design: Design, within: Within, variance: Variance) -> Leas
     if solution.stage.rank < regressors.n_columns:
         reordered = with_redundant_columns_last(design)
         if reordered.d.columns != design.d.columns:
-            design, within = reordered, absorb_effects(reordered.less_offset())
+            design, within = reordered, _absorb_effects(reordered)
             score = replace(score, treatments=within.design.d.matrix(design.intercept))
             solution = solve(score, design.weights)
     if len(design.d) and solution.stage.rank <= design.intercept:

@@ -106,7 +106,7 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
             (dropped, n_dropped), rule = large.dropped(regression.kept), None
         else:
             dropped = np.delete(np.array(columns, dtype=object), regression.kept).tolist()
-            rule = prediction.predictor(design, within, solution, estimator == "gmm", controls)
+            rule = prediction.predictor(design, within, solution, estimator == "gmm")
             n_dropped = len(dropped)
         rank = solution.n_parameters
         quality = _goodness_of_fit(design.less_offset(), within, solution, rank)
@@ -132,7 +132,7 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
         return cls(
             method=method,
             names=names,
-            estimates=solution.coef[len(solution.coef) - len(names) :],  # after any controls'
+            estimates=solution.coef,
             instrument_strength=strength,
             partialled_out=residual_pair(design, score) if score else None,
             rank=rank,
@@ -332,7 +332,7 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
         absorbed = parameters(list(self._model.effects.values()))
         # Demeaning shrinks the residuals, which would inflate a test that counts every row.
         statistic = instrumental.sargan(score, weights) * (1 - absorbed / self.nobs)
-        return chi_square_test(statistic, score.z.shape[1] - len(self.names))
+        return chi_square_test(statistic, score.z_matrix.n_columns - len(self.names))
 
     def hansen_j(self) -> Test:
         """Sargan's question, allowing for heteroskedasticity or clusters if the fit does."""
@@ -353,7 +353,7 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
         return self._score, self._model.weights, self._variance
 
     def _overidentified(self) -> tuple[Score, Array | None, Variance]:
-        if self._instrumented_problem()[0].z.shape[1] == len(self.names):
+        if self._instrumented_problem()[0].z_matrix.n_columns == len(self.names):
             raise DataError("This test needs more instruments than treatments.")
         return self._instrumented_problem()
 

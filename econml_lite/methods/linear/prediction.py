@@ -17,26 +17,12 @@ from ...numerics.rows import side_by_side
 ROWS_AT_ONCE = 64  # where each prediction has degrees of freedom of its own
 
 
-def predictor(
-    design: Design,
-    within: Within,
-    solution: Solution,
-    moved: bool,
-    controls: LeastSquares | None = None,
-) -> LinearPredictor:
-    """With `moved`, as in GMM, the controls' coefficients are not those of least squares.
-
-    If `solution` did not partial out the `controls`, its columns start with those that they kept.
-    """
-    score = solution.score
+def predictor(design: Design, within: Within, solution: Solution, moved: bool) -> LinearPredictor:
+    """With `moved`, as in GMM, the controls' coefficients are not those of least squares."""
+    score, controls = solution.score, solution.score.controls
     theta = solution.stage.matrix.unshift(solution.stage.coef[:, 0])
     beta = np.empty(0)
-    if controls and not score.controls:
-        beta = np.zeros(controls.matrix.n_columns)
-        beta[controls.kept], theta = np.split(theta, [controls.rank])
-    elif (
-        controls := score.controls
-    ):  # FWL backwards: the outcome's coefficients less theta times the treatments'
+    if controls:  # FWL backwards: the outcome's coefficients less theta times the treatments'
         beta = controls.coef[:, : 1 + len(theta)] @ np.r_[1, -theta]
         if moved:
             extra = side_by_side(score.outcome - score.d @ theta - solution.residual)

@@ -9,7 +9,6 @@ from scipy import sparse
 
 from ...errors import DataError, dropped_note
 from ...inference.partial_out import Targets, check_identified, drop_redundant_instruments, spreads
-from ...model_frame.dummy_sets import sparse_matrix
 from ...numerics.least_squares import LeastSquares
 from ...numerics.low_rank import LowRankProblem
 from ...numerics.matrix import Matrix, check_memory
@@ -52,8 +51,7 @@ def within_variables(panel: Panel, thin_controls: bool = False) -> WithinPanel:
     design = panel.design
     levels, thin = _group_dummies(panel)
     is_thin = np.arange(len(levels) + len(design.x)) < len(levels)
-    x = design.x
-    if thin_controls and (own := sparse_matrix(x.columns, x.variables, x.layouts, FEWEST_THIN)):
+    if thin_controls and len(design.x) >= FEWEST_THIN and (own := design.x.sparse_rows):
         thin, is_thin[len(levels) :] = sparse.hstack([thin, own.thin], format="csr"), own.is_sparse
     if thin.shape[1] >= FEWEST_THIN and len(is_thin) + 1 < design.nobs - sum(panel.row.shape):
         dense = design.x.select(np.flatnonzero(~is_thin[len(levels) :]))

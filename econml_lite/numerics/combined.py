@@ -1,0 +1,156 @@
+"""Combinations of a sparse matrix's columns: what fixed effects or controls leave of dummies.
+
+They have no zeros, so they are never stored. Every sum over rows is taken of the sparse columns,
+and combined afterwards.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, starmap
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.sparse import csc_array, csr_array
+
+from .category import in_order
+from .matrix import Matrix, check_memory, joined_shift
+from .rows import Array, each_group, row_blocks, sums_of_squares, take_rows, weighted, weights_at
+from .sparse_matrix import SparseMatrix, as_sparse, join_sparse, run_of_rows, scale_rows
+
+FEWEST_UNSTORED = 16  # columns; fewer are as quick dense
+SMALLEST_SHARE = 1e-4  # of the squares that cancel in a column; with less, it is stored after all
+
+
+def combined(matrix: Matrix, mix: Array, shift: Array | None = None) -> Matrix:
+    """The matrix times `mix`, which is stored only if it is narrow or has nothing sparse in it."""
+    if matrix.is_lean and mix.shape[1] >= FEWEST_UNSTORED:
+        if isinstance(matrix, Combined):
+            return combined(matrix.source, matrix.mix @ mix, shift)
+        if isinstance(matrix, SparseMatrix) and mix[matrix.is_sparse].any():
+            return Combined(matrix, mix, shift)
+    return Matrix.of(matrix.matvec(mix), None, shift)
+
+
+def lean_or_array(matrix: Matrix) -> Matrix | Array:
+    return matrix if matrix.is_lean else matrix.to_array()
+
+
+class Combined(Matrix):
+    """`source` times `mix`."""
+
+    is_lean = True
+
+    def __init__(self, source: SparseMatrix, mix: Array, shift: Array | None = None):
+        self.source, self.mix, self.shift = source, mix, shift
+        self.n_rows = self.n_stored = source.n_rows
+        self.n_columns, self.index, self.rows = mix.shape[1], None, source.rows_times(mix)
+        self._last_gram: tuple[Array | None, Array] | None = None  # with its weights
+
+    def keeping_digits(self, weights: Array | None, floor: Array | None = None) -> "Combined":
+        """With the columns stored in which nearly all cancels, as zeros if shorter than `floor`."""
+        before = self.source.column_squares(weights) @ self.mix**2
+        faint = np.flatnonzero(self.column_squares(weights) < SMALLEST_SHARE * before)
+        if not len(faint):
+            return self
+        check_memory(self.n_rows, len(faint), "Partialling out")
+        stored = self.source.matvec(self.mix[:, faint])
+        if floor is not None:
+            stored *= np.sqrt(sums_of_squares(stored, weights)) > floor[faint]
+        mix = np.vstack([self.mix, np.zeros((len(faint), self.n_columns))])
+        mix[:, faint] = np.eye(len(mix), len(faint), -len(self.mix))
+        return Combined(join_sparse(self.source, as_sparse(Matrix(stored))), mix, self.shift)
+
+    def crossprod(self, values: Array) -> Array:
+        return self.mix.T @ self.source.crossprod(values)
+
+    def moments(self, targets: Array, weights: Array | None = None) -> tuple[Array, Array]:
+        if self._last_gram is None or self._last_gram[0] is not weights:
+            gram = self.mix.T @ self.source.gram_times(self.mix, weights)
+            self._last_gram = weights, (gram + gram.T) / 2
+        return self._last_gram[1].copy(), self.crossprod(weighted(targets, weights))
+
+    def matvec(self, coef: Array) -> Array:
+        return self.source.matvec(self.mix @ coef)
+
+    def times(self, transform: Array) -> Matrix:
+        return self.source.times(self.mix @ transform)
+
+    def _fitted_and_squares(self, coef: Array, transform: Array | None) -> tuple[Array, Array]:
+        mix = self.mix if transform is None else self.mix @ transform
+        if len(mix) ** 2 < self.n_rows * mix.shape[1]:
+            return self.matvec(coef), self.source.row_squares(mix)
+        rows = self.source.rows_times(mix)
+        blocks = (rows[at] for at in row_blocks(self.n_rows, least=max(len(mix), 4096)))
+        return self.matvec(coef), np.concatenate([np.einsum("ij,ij->i", b, b) for b in blocks])
+
+    def column_squares(self, weights: Array | None, centre: Array | None = None) -> Array:
+        if centre is not None or (weights is not None and weights.ndim > 1):
+            return super().column_squares(weights, centre)
+        return np.maximum(np.diag(self.gram(weights)), 0)
+
+    def _premultiplied(self, left: csc_array) -> Array:
+        return self.source.row_mixes(left).matvec(self.mix)
+
+    def scaled(self, by: Array | None) -> Matrix:
+        return Combined(self.source.scaled(by), self.mix)
+
+    def take(self, rows: Array) -> Matrix:
+        source, columns = self.source.take(rows).without_zeros()
+        return Combined(source, self.mix[columns], self.shift)
+
+    def every(self, step: int) -> Matrix:
+        return self.take(np.arange(0, self.n_rows, step))
+
+    def select(self, columns: Array) -> Matrix:
+        shift = None if self.shift is None else self.shift[columns]
+        fewer = combined(self.source, self.mix[:, columns], shift)
+        if self._last_gram and isinstance(fewer, Combined):
+            fewer._last_gram = self._last_gram[0], self._last_gram[1][np.ix_(columns, columns)]
+        return fewer
+
+    def after_intercept(self) -> Matrix:
+        ones = Matrix(np.ones((self.n_rows, 1)))
+        both = self._join(ones, self)
+        return Combined(both.source, both.mix, np.zeros(both.n_columns))
+
+    @staticmethod
+    def _join(first: Matrix, second: Matrix) -> "Combined":
+        (one, one_mix), (other, other_mix) = map(_source_and_mix, (first, second))
+        shift = joined_shift(first, second)
+        other_mix = other_mix[:, int(shift is not None) :]
+        if one is other:
+            return Combined(one, np.hstack([one_mix, other_mix]), shift)
+        return Combined(join_sparse(one, other), block_diag(one_mix, other_mix), shift)
+
+
+def factors_by_group(
+    parts: Sequence[Matrix], codes: Array, count: int, weights: Array | None
+) -> Iterator[tuple[Array, Array]]:
+    """For each group of rows, two arrays A and B such that the parts' Gram matrix is A'B.
+
+    They have a row only for the source's columns that the group has. Later codes are left out.
+    """
+    source, mix = _source_and_mix(parts[0])
+    for part in parts[1:]:
+        both = Combined._join(Combined(source, mix), part)
+        source, mix = both.source, both.mix
+    dense, thin, width = source.dense, source.thin, source.thin.shape[1]
+    cells, keys = in_order(
+        codes.astype(np.intp).repeat(np.diff(thin.indptr)) * width + thin.indices
+    )
+    apart = csr_array((thin.data, cells, thin.indptr), (source.n_rows, len(keys)))
+    apart = scale_rows(apart, weights).T.tocsr()
+    with_thin, with_dense = apart @ thin, apart @ dense
+    of_dense, of_thin = mix[~source.is_sparse], np.ascontiguousarray(mix[source.is_sparse])
+    ends = np.searchsorted(keys, width * np.arange(count + 1)).tolist()
+    for rows, own in zip(each_group(codes, count), starmap(slice, pairwise(ends)), strict=True):
+        block, used = take_rows(dense, rows), of_thin[keys[own] % width]
+        first = weighted(block, weights_at(weights, rows)).T @ block @ of_dense
+        second = with_dense[own] @ of_dense + run_of_rows(with_thin, own) @ of_thin
+        yield np.vstack([of_dense, used]), np.vstack([first + with_dense[own].T @ used, second])
+
+
+def _source_and_mix(matrix: Matrix) -> tuple[SparseMatrix, Array]:
+    if isinstance(matrix, Combined):
+        return matrix.source, matrix.mix
+    plain = as_sparse(matrix)  # any intercept is a column like the others
+    return SparseMatrix(plain.dense, plain.thin, plain.is_sparse), np.eye(matrix.n_columns)
