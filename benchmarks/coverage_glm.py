@@ -57,6 +57,17 @@ def panel(generator, units, periods, formula="y ~ d | fe(unit)", weights=None, v
     return each_verb(generator, formula, data, effect, verbs, cluster="unit", weights=weights)
 
 
+def own_slopes(generator, units, periods):
+    """Each unit has its own trend, with which the treatment is confounded."""
+    unit, time = np.divmod(np.arange(units * periods), periods)
+    level, slope = generator.normal(size=(2, units))[:, unit]
+    effect = 0.7 * level + 0.5 * slope * (time - time.mean()) / time.std()
+    d = effect / 2 + generator.normal(size=len(unit))
+    data = pd.DataFrame({"unit": pd.Categorical(unit), "time": time, "d": d})
+    verbs = ["logit", "probit"]
+    return each_verb(generator, "y ~ d | unit * time", data, effect, verbs, cluster="unit")
+
+
 def few_clusters(generator, groups=12):
     """Clusters of uneven size are treated whole, and share a shock that leaves the mean alone."""
     firm = np.repeat(np.arange(groups), np.linspace(20, 100, groups).astype(int))
@@ -104,6 +115,12 @@ STUDIES = {
     ),
     "Binary: 500 units, 4 periods, some rows with next to no weight": partial(
         panel, units=500, periods=4, weights="uneven", verbs=["logit"]
+    ),
+    "Binary: 200 units with trends of their own, 6 periods": partial(
+        own_slopes, units=200, periods=6
+    ),
+    "Binary: 200 units with trends of their own, 12 periods": partial(
+        own_slopes, units=200, periods=12
     ),
     "Binary and counts: 12 uneven clusters, 6 treated": few_clusters,
     "Binary and counts: 500 rows, 100 controls, double selection": many_controls,

@@ -305,13 +305,13 @@ class Maximum:
     separated: Array | None = None  # if there is no maximum, a mask of rows that are the cause
 
 
-def maximise(likelihood: Likelihood) -> Maximum:
+def maximise(likelihood: Likelihood, start: Point | None = None) -> Maximum:
     if (distinct := likelihood.by_distinct_row) is not None:
-        found, cells = maximise(distinct), likelihood.regressors.matrix.index
+        found, cells = maximise(distinct, start), likelihood.regressors.matrix.index
         separated = None if found.separated is None else found.separated[cells]
         return Maximum(found.point, found.index[cells], separated)
     step = None
-    for step in newton_steps(likelihood, likelihood.start()):
+    for step in newton_steps(likelihood, start or likelihood.start()):
         if max(step.outward, step.other) < SETTLED:
             return Maximum(step.point, step.index)
         if step.outward > RUNNING and step.other < STILL:

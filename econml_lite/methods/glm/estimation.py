@@ -180,23 +180,35 @@ class Estimate:
 
 def estimate(rows: Remaining, family: Family, drop_singletons: bool) -> tuple[Remaining, Estimate]:
     """Maximise the likelihood, dropping separated rows until it has a maximum."""
+    earlier = None
     while True:
         rows = rows.without_constant_groups(family, drop_singletons)
         design = rows.design
         likelihood = likelihood_of(design, family)
-        maximum = maximise(likelihood)
+        maximum = maximise(likelihood, earlier and _carried_over(*earlier, rows, likelihood))
         point, index, separated = maximum.point, maximum.index, maximum.separated
         if separated is None:
             found = Estimate(likelihood, point, index, *likelihood.linearised(index))
             if not _has_lost_columns(found, design):
                 return rows, found.without_redundant_columns()
             separated = likelihood.is_perfect(index)
+        if earlier:  # the first search may have thrown some rows too far to come back
+            earlier = None
+            continue
         if not sums(separated):
             raise DataError("The outcome's fitted means differ too widely in size to be computed.")
         left = np.logical_not(separated)
         if not sums(left & (design.y > 0)) or not sums(left & (design.y < family.top)):
             raise _complete_separation(rows.whole, family)
+        earlier = Point(likelihood.regressors.matrix.unshift(point.coef), point.levels), rows
         rows = rows.without(separated, f"{design.outcome_name} is predicted perfectly")
+
+
+def _carried_over(point: Point, more: Remaining, rows: Remaining, likelihood: Likelihood) -> Point:
+    """A point that was found on `more` rows. The search had all but settled in those now left."""
+    pairs = zip(point.levels, more.levels.values(), rows.levels.values(), strict=True)
+    levels = [values[np.searchsorted(before, left)] for values, before, left in pairs]
+    return Point(likelihood.regressors.matrix.reshift(point.coef), levels)
 
 
 def _has_lost_columns(found: Estimate, design: Design) -> bool:

@@ -23,7 +23,7 @@ from ...numerics.rows import extremes
 from .estimation import Remaining, column_names, estimate
 from .existence import Columns
 from .glm_fit import LikelihoodFit
-from .groups import short_groups
+from .groups import short_groups, short_slopes
 from .incidental import Correction, corrected
 from .selection import double_selection
 
@@ -195,10 +195,11 @@ def _fit(
     check_spare_rows(rows.design.nobs, n_parameters)
 
     # An effect for each of many small groups biases a logit or a probit, but not a Poisson.
-    short = short_groups(rows.design, rows.whole)
-    correction = Correction({} if family is POISSON else short)
+    slopes = {} if family is POISSON else short_slopes(rows.design)
+    short = short_groups(rows.design, rows.whole, slopes)
+    correction = Correction({} if family is POISSON else short, slopes)
     if bias_correction:
-        correction = Correction.choose(maximum, short)
+        correction = Correction.choose(maximum, short, slopes)
     found = corrected(maximum, correction) if correction.method else maximum
 
     variance = _for_remaining_rows(variance, vcov, rows, bool(short))

@@ -18,13 +18,16 @@ from ...numerics.absorb import absorb
 from ...numerics.rows import Array, Groups, group_sums
 from ...numerics.sparse_matrix import dummies
 from ...numerics.sparse_regression import SparseRegression
+from ...numerics.swept import Swept
 from .directions import Directions, Levels, lots
 from .estimation import Estimate, Remaining
 from .existence import predictor
-from .groups import short_categories
+from .groups import intercepts, short_categories, slopes_of
 from .incidental import Correction
 
 FEWEST_ROWS = 3  # a group, on average, for the plain maximum's effects to be nearly unbiased
+MORE_FOR_A_SLOPE = 6
+SLOPE_COST = 2 / 3  # in rows, by simulation: an intercept costs one, but a group's slope is shrunk
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +52,15 @@ class Averages:
             counted &= fitted | (groups.sizes > 1)[groups.codes]
 
         # The maximum's slopes are too steep, but noisy effects push its probabilities towards 0 and
-        # 1 by as much (Fernández-Val 2009). In pairs that fails, so each is corrected by itself.
+        # 1 by as much (Fernández-Val 2009). In the smallest groups that fails, so each is corrected
+        # by itself.
         found, inflation = maximum, np.ones(whole.nobs)
         for groups in correction.groups.values() if correction.method == "conditional" else ():
-            if rows.design.nobs < FEWEST_ROWS * groups.count:
-                found = corrected
-                inflation[fitted] = (groups.sizes / (groups.sizes - 1))[groups.codes]
+            slopes = slopes_of(groups, correction.slopes)
+            if rows.design.nobs < (FEWEST_ROWS + MORE_FOR_A_SLOPE * len(slopes)) * groups.count:
+                n_own = sum(~lost for lost in Swept.along(groups, slopes, None, ()).lost)
+                found, spare = corrected, np.maximum(groups.sizes - 1 - SLOPE_COST * n_own, 1)
+                inflation[fitted] = (groups.sizes / spare)[groups.codes]
         model = IndexModel(whole, predictor(rows, found), family, fitted, counted, inflation)
         return cls(model, rows, found, fitted, correction)
 
@@ -67,8 +73,8 @@ class Averages:
             )
         if np.max(self.model.inflation) > 1:
             notes.append(
-                f"With under {FEWEST_ROWS} rows a group, marginal effects are only approximately "
-                "identified: a large one may be too large by up to a tenth."
+                "With so few rows a group, marginal effects are only approximately identified: a "
+                "large one may be a tenth off."
             )
         if self.model.design.offset is not None:
             notes.append("The offset is held fixed.")
@@ -107,7 +113,7 @@ class Averages:
         elif influence.effects:
             directions = directions.plus(self._between(per_weight, len(effects), influence.effects))
         covariance = uncertainty.covariance - _sandwich(variance, influence, Directions.of(main))
-        if self.correction.method:
+        if self.correction.method and self.correction.groups:
             # Few rows give an effect a far from linear error, which the groups' spread shows.
             directions = self._within(directions, list(self.correction.groups.values()))
             covariance += self._spread_of_groups(effects)
@@ -139,10 +145,8 @@ class Averages:
         return directions.plus(Levels(members, -values))
 
     def _spread_of_groups(self, effects: Sequence[Effect]) -> Array:
-        whole = self.rows.whole
-        groups = (short_categories(whole) | whole.effects).get(next(iter(self.correction.groups)))
-        codes = np.arange(whole.nobs) if groups is None else groups.codes
-        count = whole.nobs if groups is None else groups.count
+        groups = intercepts(self.rows.whole)[next(iter(self.correction.groups))]
+        codes, count = groups.codes, groups.count
         totals = np.array([group_sums(each.parts, codes[each.rows], count) for each in effects]).T
         return totals.T @ totals
 

@@ -133,6 +133,22 @@ def test_the_correction_removes_most_of_the_bias(verb, weights):
     assert fit.facts["Bias correction"] == "conditional (unit)"
 
 
+@pytest.mark.parametrize(
+    ("verb", "controls", "weights"),
+    [("logit", "factor(unit) * x", None), ("probit", "fe(unit) + factor(unit):x", "w")],
+)
+def test_the_correction_allows_for_slopes_by_group(verb, controls, weights):
+    generator = np.random.default_rng(0)
+    data = panel(600, 8).assign(d=generator.normal(size=4800))
+    noise = getattr(generator, "logistic" if verb == "logit" else "normal")(size=len(data))
+    own = generator.normal(size=(2, 600))[:, data.unit] / 3
+    data["y"] = 1 * (0.7 * data.d + own[0] + own[1] * data.x + noise > 0)
+    fit = el.fit(f"y ~ d | {controls}", data, verb, weights=weights)
+    assert fit._maximum.coef[-1] > 0.7 * 1.3
+    assert fit.coef["d"] == pytest.approx(0.7, rel=0.08)
+    assert "slopes by" in fit.facts["Bias correction"]
+
+
 def test_a_row_with_next_to_no_weight_has_no_say_through_its_groups_total():
     data = panel(300, 4)
     light = (data.time == 0) & (data.unit % 3 == 0)
@@ -214,6 +230,7 @@ def test_double_selection_finds_a_confounder_that_barely_moves_the_outcome(verb)
         ("probit", "y ~ d + leak + x", {"weights": "w", "cluster": "time"}),
         ("poisson", "count ~ d | x + offset(log(w)) + fe(unit) + fe(time)", {"cluster": "unit"}),
         ("logit", "y ~ d | x + fe(unit)", {}),
+        ("logit", "y ~ d | factor(unit %% 14):x", {"weights": "w"}),
         ("logit", "y ~ d | x + g + w", {"selection": "double"}),
     ],
 )
