@@ -121,7 +121,8 @@ def _swept(
 def _with_own_category(whole: ClusteredRegression) -> ClusteredRegression:
     """The same Q, turned so that any category among the widest span's columns stands apart."""
     at, weights = int(np.argmax([span.rank for span in whole.spans])), whole.weights
-    span, used = whole.spans[at], whole.spans[at].root.any(axis=1)
+    span = whole.spans[at]
+    used = np.asarray(span.root.any(axis=1))
     found = disjoint_columns(span.matrix, used) if used.sum() == span.rank else None
     if not found or not _can_sweep(found.n_columns, whole.rank - found.n_columns, whole.clusters):
         return whole

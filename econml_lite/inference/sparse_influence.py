@@ -39,7 +39,7 @@ def beside_sparse_columns(
             return influence
         is_local = regressors.sparse_places.max() < regressors.columns.n_local
         if is_local and groups in nested and groups.count >= MANY_GROUPS:
-            swept = Swept.of(groups, controls.factored, [groups])
+            swept = Swept.from_factored(groups, controls.factored, [groups])
             return replace(
                 influence, effects=[swept if e is groups else e for e in influence.effects]
             )

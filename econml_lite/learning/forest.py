@@ -51,7 +51,10 @@ class Forest:
     def predict(self, x: Array) -> Array:
         columns = _for_trees(x, self.zero)
         rows = columns if self.zero is None else columns.tocsr()
-        return sum(tree.predict(rows, check_input=False) for tree in self.trees) / len(self.trees)
+        total = np.zeros(rows.shape[0])
+        for tree in self.trees:
+            total += tree.predict(rows, check_input=False)
+        return total / len(self.trees)
 
 
 def _zeros(x: Array) -> Array | None:

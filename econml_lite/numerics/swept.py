@@ -37,10 +37,13 @@ class Swept(Groups):
             return cls._of(groups, [], [], replaced)
         ones = np.ones(len(groups.codes))
         columns = SparseColumns(groups.codes, groups.count, [ones, *variables])
-        return cls.of(groups, columns.factor(ones if weights is None else weights), replaced)
+        factored = columns.factor(ones if weights is None else weights)
+        return cls.from_factored(groups, factored, replaced)
 
     @classmethod
-    def of(cls, groups: Groups, factored: Factored, replaced: Sequence[Groups]) -> "Swept":
+    def from_factored(
+        cls, groups: Groups, factored: Factored, replaced: Sequence[Groups]
+    ) -> "Swept":
         """From layers of which the first is the groups' dummies."""
         lost = factored.inverse.reshape(-1, groups.count) == 0
         return cls._of(groups, factored.orthonormal.layers[1:], list(lost[1:]), replaced)

@@ -142,7 +142,7 @@ def _at_rows(cells: Cells, rows: pd.Index) -> Cells:
 def _rows_of_data(
     header: list[str], columns: Sequence[Cells], filled: np.ndarray, lengths: np.ndarray
 ) -> pd.Index:
-    is_data = filled.any(axis=0)
+    is_data = np.asarray(filled.any(axis=0))
     named = [(cells, name) for cells, name in zip(columns, header, strict=True) if name]
     if all(is_text(cells) or name.isdecimal() for cells, name in named):  # else it never recurs
         same = [pc.equal(cells.cast("string"), name).fill_null(False) for cells, name in named]
