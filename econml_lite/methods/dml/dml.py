@@ -19,14 +19,12 @@ from ...learning.learners import has_plugin_lasso, works_from_sums
 from ...model_frame.design import Design
 from ...model_frame.requirements import require_intercept, require_treatment
 from ...model_frame.small_categories import with_whole_categories
-from ...numerics.progress import progress
 from ...numerics.rows import side_by_side
 from .dml_fit import DMLFit, describe_fit
 from .estimands import choose_estimand
 
 
 @verb
-@progress("DML")
 def dml(
     formula: str,
     data: Any,

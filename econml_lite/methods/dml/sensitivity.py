@@ -25,7 +25,6 @@ from ...inference.joint import t_quantile
 from ...inference.printed import Printed
 from ...inference.uncertainty import Uncertainty, median_rule
 from ...model_frame.design import Design
-from ...numerics.progress import progress
 from ...report import summary as summaries
 from ...report.drawn import Drawn
 from ...report.numbers import cell
@@ -169,7 +168,6 @@ class Sensitivity(Printed, Drawn):
 
 
 @verb
-@progress("Sensitivity")
 def sensitivity(
     fit: CrossFitted,
     cf_y: float | None = None,

@@ -21,7 +21,6 @@ from ...model_frame.requirements import (
     require_treatment,
     require_varying_outcome,
 )
-from ...numerics.progress import progress
 from ...numerics.rows import side_by_side
 from ...numerics.workers import Workers
 from .dynamic_fit import DynamicFit
@@ -31,7 +30,6 @@ from .peeling import peel, residualise
 
 
 @verb
-@progress("Dynamic DML")
 def dynamic(
     formula: str,
     data: Any,

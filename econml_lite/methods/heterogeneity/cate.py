@@ -12,14 +12,12 @@ from ...errors import FormulaError, check_choice, listing, verb
 from ...inference.final_stage import Score
 from ...numerics.least_squares import LeastSquares
 from ...numerics.matrix import Matrix
-from ...numerics.progress import progress
 from .effect_signals import Modifiers
 from .learned_cate import LearnedCATE, learned_cate
 from .linear_cate import LinearCATE, linear_cate
 
 
 @verb
-@progress("Effects")
 def cate(
     fit: CrossFitted,
     formula: str,

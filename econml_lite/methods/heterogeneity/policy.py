@@ -18,7 +18,6 @@ from ...inference.final_stage import Score, solve
 from ...inference.uncertainty import Uncertainty, median_rule
 from ...model_frame.design import Design
 from ...numerics.policy_tree import TreeSearch, assign
-from ...numerics.progress import progress
 from ...numerics.rows import Array, means, side_by_side, take_rows, weighted
 from .effect_signals import THIN, Modifiers, uncertainty_of
 from .held_out import sequential_folds
@@ -29,7 +28,6 @@ MAX_DEPTH = 4
 
 
 @verb
-@progress("Policy")
 def policy(
     fit: CrossFitted,
     formula: str,
