@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from ..errors import DataError
+from ..numerics.lapack import dposv, dpotrf
 from ..numerics.rows import Array
 from ..report.numbers import number, pvalue
 from .joint import f_pvalue
@@ -54,7 +55,8 @@ def wald(estimate: Array, covariance: Array) -> float:
     se = np.sqrt(np.maximum(np.diag(covariance), 0))
     if (se <= 1e-12 * np.abs(estimate)).any():
         return np.inf
-    spectrum, vectors = np.linalg.eigh(covariance / np.outer(se, se))
-    if spectrum[0] < 1e-12:
+    correlation = covariance / np.outer(se, se)
+    _, is_singular = dpotrf(correlation - 1e-12 * np.eye(len(se)))  # an eigenvalue is below that
+    if is_singular:
         return np.nan
-    return float(((estimate / se) @ vectors) ** 2 @ (1 / spectrum))
+    return float((estimate / se) @ dposv(correlation, estimate / se)[1])

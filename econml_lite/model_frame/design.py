@@ -96,18 +96,23 @@ class Design:
 
     @property
     def treatments(self) -> pd.DataFrame:
-        return pd.DataFrame(self.d.array, self.index, self.d.names)
+        return self._frame(self.d)
 
     @property
     def controls(self) -> pd.DataFrame:
-        frame = pd.DataFrame(self.x.array, self.index, self.x.names)
+        frame = self._frame(self.x)
         if self.intercept:
             frame.insert(0, INTERCEPT, 1.0, allow_duplicates=True)
         return frame
 
     @property
     def instruments(self) -> pd.DataFrame:
-        return pd.DataFrame(self.z.array, self.index, self.z.names)
+        return self._frame(self.z)
+
+    def _frame(self, part: Part) -> pd.DataFrame:
+        """Newly built, so that changing it leaves the design alone."""
+        matrix = part.matrix(intercept=False)
+        return pd.DataFrame(matrix.to_array(), self.index, part.names, copy=matrix.index is None)
 
     def columns_of(self, role: str, terms: Sequence[Term] | None = None) -> list[str]:
         """The columns of the data that a role, or some of its terms, draws on."""

@@ -180,6 +180,11 @@ class Matrix:
         """The squared length of each row of X, or of XA."""
         return self._per_row(self._fitted_and_squares(np.empty((self.n_columns, 0)), transform)[1])
 
+    def row_forms(self, form: Array) -> Array:
+        """x'Ax for each row x, where A is symmetric."""
+        forms = [np.vecdot(block @ form, block) for _, block in self._blocks()]
+        return self._per_row(np.concatenate(forms))
+
     def _fitted_and_squares(self, coef: Array, transform: Array | None) -> tuple[Array, Array]:
         fitted, squares = np.empty((coef.shape[1], self.n_stored)), np.empty(self.n_stored)
         panels = None if transform is None else _panels(transform)

@@ -70,10 +70,13 @@ class SparseMatrix(Matrix):
         return _Times(self, transform)
 
     def _fitted_and_squares(self, coef: Array, transform: Array | None) -> tuple[Array, Array]:
-        """A row's squared length is x'AA'x, which needs only the pairs of its own entries."""
         if transform is None:
             return self.matvec(coef), (self.dense**2).sum(axis=1) + self.thin.power(2).sum(axis=1)
-        form, dense = transform @ transform.T, ~self.is_sparse
+        return self.matvec(coef), self.row_forms(transform @ transform.T)
+
+    def row_forms(self, form: Array) -> Array:
+        """Each needs only the pairs of the row's own entries."""
+        dense = ~self.is_sparse
         inner = self.dense @ form[np.ix_(dense, dense)]
         inner += 2 * (self.thin @ form[np.ix_(self.is_sparse, dense)])
         squares, at = np.einsum("ij,ij->i", inner, self.dense), np.flatnonzero(self.is_sparse)
@@ -84,7 +87,7 @@ class SparseMatrix(Matrix):
                 squares[rows] += value * (form[own, at[columns]] * values).sum(axis=0)
 
         in_blocks(add_pairs, self.n_rows)
-        return self.matvec(coef), squares
+        return squares
 
     def column_squares(self, weights: Array | None, centre: Array | None = None) -> Array:
         centre = np.zeros(self.n_columns) if centre is None else centre

@@ -1,6 +1,6 @@
 """Alternatives to 2SLS and its specification tests, on partialled-out columns.
 
-linearmodels supplies GMM's weighting and Sargan's test. The variance stays our own, because only
+linearmodels supplies GMM's weighting. The variance stays our own, because only
 we know how many controls were partialled out.
 """
 
@@ -133,12 +133,12 @@ ESTIMATORS: dict[str, Callable[..., tuple[Solution, Uncertainty]]] = {
 
 
 def sargan(score: Score, weights: Array | None) -> float:
-    from linearmodels.iv import IV2SLS
-
-    # The 2SLS residual has the same residual as the outcome, and is far from any exact fit.
-    y, d, z = _for_linearmodels(weights, _errors(score, weights)[:, None], score.d, score.z)
-    fitted: Any = IV2SLS(y, None, d, z).fit(cov_type="unadjusted")
-    return fitted.sargan.stat
+    """n times the R² of the 2SLS residual on the instruments."""
+    errors = _errors(score, weights)
+    left = LeastSquares(score.z_matrix, errors[:, None], weights).residuals[:, 0]
+    return float(
+        len(errors) * (1 - sums_of_squares(left, weights) / sums_of_squares(errors, weights))
+    )
 
 
 def wu_hausman(score: Score, weights: Array | None, variance: Variance) -> Test:

@@ -34,7 +34,6 @@ from ...model_frame import related
 from ...model_frame.design import INTERCEPT, Design
 from ...model_frame.linear_predictor import LinearPredictor
 from ...numerics.absorb import absorb, parameters
-from ...numerics.progress import progress
 from ...numerics.rows import Array, side_by_side, sums_of_squares
 from ..fits import Fits
 from . import instrumental, prediction
@@ -185,8 +184,7 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
     def _long_regression(self, variance: Variance) -> Estimates:
         assert self._score is not None
         estimator = instrumental.ESTIMATORS[self._estimator]
-        with progress("The controls' coefficients"):
-            return every_coefficient(self._within, self._score, variance, estimator)
+        return every_coefficient(self._within, self._score, variance, estimator)
 
     @cached_property
     def _every_coefficient(self) -> Estimates:
@@ -195,12 +193,9 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
         redundant = self._large.redundant(self._score.controls.kept)
         kept = np.delete(np.arange(len(self._model.x)), redundant)
         design = related.keeping(self._model, "controls", kept)
-        with progress("The controls' coefficients"):
-            # The short regression only says which columns to keep, so its errors are not needed.
-            short = self._refit(
-                design, variance=Classical(), estimator=self._estimator, sweep=False
-            )
-            return short._long_regression(self._variance)
+        # The short regression only says which columns to keep, so its errors are not needed.
+        short = self._refit(design, variance=Classical(), estimator=self._estimator, sweep=False)
+        return short._long_regression(self._variance)
 
     def _of_any_coefficient(self, ask: Callable[[Estimates], Answer]) -> Answer:
         """For those behind the bar. A large category's are costly, so they are tried last."""

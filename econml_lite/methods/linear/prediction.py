@@ -8,13 +8,16 @@ from ...inference.estimates import Estimates
 from ...inference.final_stage import Solution
 from ...inference.joint import t_quantiles
 from ...inference.partial_out import Within
+from ...inference.uncertainty import Uncertainty
 from ...model_frame.design import INTERCEPT, Design
 from ...model_frame.linear_predictor import LinearPredictor, Span
 from ...model_frame.recipe import NewRows
 from ...numerics.least_squares import LeastSquares
-from ...numerics.rows import side_by_side
+from ...numerics.matrix import Matrix
+from ...numerics.progress import tracked
+from ...numerics.rows import Array, side_by_side
 
-ROWS_AT_ONCE = 64  # where each prediction has degrees of freedom of its own
+ROWS_AT_ONCE = 64
 
 
 def predictor(design: Design, within: Within, solution: Solution, moved: bool) -> LinearPredictor:
@@ -44,31 +47,43 @@ def with_intervals(
     predicted: pd.Series, new: NewRows, every: Estimates, noise: float, level: float
 ) -> pd.DataFrame:
     """`every` holds all the coefficients, and `noise` is the variance of a new row's own error."""
-    complete = len(new.index if new.rows is None else new.rows)
-    columns = {INTERCEPT: np.ones(complete)}
-    for part in new.parts.values():
-        columns = dict(zip(part.names, part.array.T, strict=True)) | columns
-    rows = side_by_side(*(columns[name] for name in every.names))
-
+    treatments, controls = new.parts["treatments"], new.parts["controls"]
+    rows = treatments.matrix(intercept=False).joined(controls.matrix(intercept=False))
+    position = {name: j for j, name in enumerate([*treatments.names, *controls.names])}
+    rows = rows.select(np.array([position[name] for name in every.names if name != INTERCEPT], int))
     uncertainty = every._uncertainty
     if uncertainty.own_df is None:
-        variance = np.einsum("ij,ij->i", rows @ np.nan_to_num(uncertainty.covariance), rows)
-        variance[(rows[:, uncertainty.withheld] != 0).any(axis=1)] = np.nan
-        df = np.full(complete, float(uncertainty.df))
+        variance, df = _variances(rows, uncertainty), np.array(uncertainty.df)
     else:
-        distinct, position = np.unique(rows, axis=0, return_inverse=True)
-        variance, df = np.empty((2, len(distinct)))
-        for start in range(0, len(distinct), ROWS_AT_ONCE):
-            some = slice(start, start + ROWS_AT_ONCE)
-            found = uncertainty.of(distinct[some])
-            variance[some], df[some] = np.diag(found.covariance), found.each_df
-        variance, df = variance[position.ravel()], df[position.ravel()]
+        variance, df = _variances_and_df(rows, uncertainty)
 
     se = np.sqrt(np.maximum(variance, 0) + noise)
     centre = predicted.to_numpy() if new.rows is None else predicted.to_numpy()[new.rows]
     margin = t_quantiles(level, df) * se
     ends = {"ci_low": centre - margin, "ci_high": centre + margin}
     return new.label({"prediction": centre, "std_error": se, **ends})
+
+
+def _variances(rows: Matrix, uncertainty: Uncertainty) -> Array:
+    """x'Vx for each row x. The `rows` lack the intercept's column."""
+    covariance, withheld = np.nan_to_num(uncertainty.covariance), uncertainty.withheld
+    first = len(covariance) - rows.n_columns
+    variance = rows.row_forms(covariance[first:, first:])
+    if first:
+        variance += covariance[0, 0] + 2 * rows.matvec(covariance[0, 1:])
+    lacking = rows.select(np.flatnonzero(withheld[first:])).row_squares() > 0
+    return np.where(lacking | withheld[:first].any(), np.nan, variance)
+
+
+def _variances_and_df(rows: Matrix, uncertainty: Uncertainty) -> Array:
+    """Where each distinct row's prediction has a correction and degrees of freedom of its own."""
+    found, first = np.empty((2, rows.n_stored)), len(uncertainty.covariance) - rows.n_columns
+    for start in tracked(range(0, rows.n_stored, ROWS_AT_ONCE), "Intervals"):
+        some = slice(start, start + ROWS_AT_ONCE)
+        block = rows.rows[some]
+        own = uncertainty.of(np.hstack([np.ones((len(block), first)), block]))
+        found[:, some] = np.diag(own.covariance), own.each_df
+    return found if rows.index is None else found[:, rows.index]
 
 
 def fixed_effects(rule: LinearPredictor) -> dict[str, pd.Series]:

@@ -332,3 +332,21 @@ def test_a_term_is_tested_as_it_was_written():
     term = 'relevel(region, "South")'
     fit = el.ols(f"wage ~ {term} | exp", el.load_data("wages"))
     assert fit.test(term).pvalue == fit.test("region").pvalue
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"cluster": "c", "vcov": "CR1"}])
+@pytest.mark.parametrize("formula", ["y ~ d | x + g", "y ~ g + d + x", "y ~ 0 + g + d", "y ~ 1"])
+def test_intervals_beside_many_levels_are_those_of_dense_rows(formula, options):
+    rng, n = np.random.default_rng(0), 3000
+    data = pd.DataFrame(rng.normal(size=(n, 3)), columns=["y", "d", "x"])
+    data["g"], data["c"] = pd.Categorical(np.arange(n) % 250), rng.integers(400, size=n)
+    data["w"], new = rng.uniform(0.5, 2, n), data.iloc[:300].copy()
+    new.loc[7, "d"] = np.nan
+    found = el.ols(formula, data, **options).predict(new, interval="confidence")
+
+    long = el.ols(formula.replace("|", "+"), data, **options)
+    rows = pd.get_dummies(new.g).add_prefix("g").assign(d=new.d, x=new.x, one=1.0)
+    names = [name.replace("(Intercept)", "one") for name in long.names]
+    rows = rows[[name.translate(str.maketrans("", "", "[T.]")) for name in names]].to_numpy(float)
+    expected = np.sqrt(np.einsum("ij,ij->i", rows @ long.vcov.to_numpy(), rows))
+    np.testing.assert_allclose(found.std_error, expected, rtol=1e-8)
