@@ -10,7 +10,7 @@ from ..errors import check_count, check_positive, check_share
 from ..numerics.lasso import Lassos, refit
 from ..numerics.logistic import logistic
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, Groups, sums, weighted
+from ..numerics.rows import Array, Groups, side_by_side, sums, sums_of_squares, weighted
 from ..numerics.standardised import Standardised
 
 STARTING_COLUMNS = 5
@@ -72,15 +72,15 @@ def score_squares(x: Matrix, errors: Array, mean: Array, clusters: Sequence[Grou
 
     Several columns of errors give a row each.
     """
-    if errors.ndim == 2:
-        columns = (errors[:, j] for j in range(errors.shape[1]))
-        return np.array([score_squares(x, column, mean, clusters) for column in columns])
+    if errors.ndim == 1:
+        return score_squares(x, side_by_side(errors), mean, clusters)[0]
     if not clusters:
-        return x.column_squares(errors**2, mean)
+        return x.column_squares(errors**2, mean).T
     squares = []
     for groups in clusters:  # with two ways, the larger guards against both
-        totals = x.group_sums(errors, groups.codes, groups.count)
-        squares.append(((totals - np.outer(totals[:, 0], mean)) ** 2).sum(axis=0))
+        totals = x.group_crossprods(errors, groups.codes, groups.count)
+        totals = totals - totals[:, :, :1] * mean
+        squares.append(sums_of_squares(totals))
     return np.max(squares, axis=0)
 
 

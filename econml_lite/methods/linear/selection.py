@@ -77,15 +77,16 @@ class Selection:
         own_column = self.controls.n_columns + np.arange(k).repeat(2)
         others = np.arange(matrix.n_columns) != own_column[:, None]
         coefs, scores = self.fit(self.lasso(matrix, targets.values), wanted, names, others), []
+        predicted = None if self.double else matrix.matvec(coefs)
         for j, coef in enumerate(np.hsplit(coefs, k)):
             pair = replace(targets.select([0, 1 + j]), n_treatments=1)
-            if self.double:
+            if predicted is None:
                 score = self.refit(matrix, coef, pair)
                 # Belloni, Chernozhukov and Hansen's robust factor is n / (n - selected - 1).
                 if not isinstance(self.variance, Classical):
                     score = replace(score, partialled=score.partialled - 1)
             else:
-                score = self.residuals(pair, matrix.matvec(coef), intercept=1)
+                score = self.residuals(pair, predicted[:, 2 * j : 2 * j + 2], intercept=1)
             if self.variance.short_name == "CR1" and len(design.clusters) == 1:
                 score = replace(score, leverage=self.cluster_leverage(matrix, coef, score.d[:, 0]))
             scores.append(score)
