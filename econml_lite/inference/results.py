@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,9 +17,11 @@ from ..report import summary as summaries
 from ..report.grid import Grid
 from ..report.labels import checked_labels
 from ..report.numbers import cell, number
+from . import fit_plots
 from .balance import Balance, balance
 from .estimates import Estimates
 from .final_stage import Score
+from .fit_plots import Residuals
 from .uncertainty import Caution, Uncertainty
 from .weak_instruments import ConfidenceSet, FirstStage
 from .wild_bootstrap import WildBootstrap, bootstrap_test
@@ -46,17 +49,6 @@ _HABITS = {
     "get_prediction": "fit.predict(new, interval='confidence')",
     "fit": "nothing more: el.ols(formula, data) is already fitted",
 }
-
-
-@dataclass(frozen=True, eq=False)
-class Residuals:
-    """Two variables once the controls are removed from both."""
-
-    x_name: str
-    y_name: str
-    x: Array
-    y: Array
-    weights: Array | None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -407,41 +399,22 @@ class Fit(Estimates):
 
     def _plots(self) -> dict[str, Callable[["Axes | None"], "Axes"]]:
         """Each kind of plot by name. The first is the default."""
-        from ..report.plots import diagrams
-        from ..report.plots import estimates as plots
+        from ..report.plots.diagrams import causal_diagram
 
-        def scatter(pair: Residuals, title: str) -> Callable[["Axes | None"], "Axes"]:
-            x = pd.Series(np.ravel(pair.x), name=pair.x_name)
-            y = pd.Series(np.ravel(pair.y), name=pair.y_name)
-            return lambda ax: plots.residuals(x, y, pair.weights, title, ax)
-
-        def coefficients(ax: "Axes | None") -> "Axes":
-            tidy = self.tidy()
-            shown = tidy.drop(INTERCEPT, errors="ignore") if len(tidy) > 1 else tidy
-            return plots.coefficients({self.method: shown}, self.outcome, ax)
-
-        kinds: dict[str, Callable[[Axes | None], Axes]] = {"coefficients": coefficients}
+        pair, strength = self.partialled_out, self.instrument_strength
+        kinds: dict[str, Callable[[Axes | None], Axes]] = {
+            "coefficients": partial(fit_plots.coefficients, self, self.method, self.outcome)
+        }
         if self.variables:
-            kinds["diagram"] = lambda ax: diagrams.causal_diagram(self.variables, ax)
-        if self.partialled_out and self.instrument_strength:
-            kinds["first_stage"] = scatter(
-                self.partialled_out, f"First stage, F = {self.instrument_strength.f[0]:,.1f}"
-            )
-        elif self.partialled_out:
-            kinds["residuals"] = scatter(self.partialled_out, "Residual on residual")
-        if self.instrument_strength and self.anderson_rubin is not None:
-            kinds["anderson_rubin"] = self._plot_anderson_rubin
+            kinds["diagram"] = partial(causal_diagram, self.variables)
+        if pair and strength:
+            title = f"First stage, F = {strength.f[0]:,.1f}"
+            kinds["first_stage"] = partial(fit_plots.scatter, pair, title)
+        elif pair:
+            kinds["residuals"] = partial(fit_plots.scatter, pair, "Residual on residual")
+        if strength and self.anderson_rubin is not None:
+            kinds["anderson_rubin"] = partial(fit_plots.anderson_rubin, self, strength)
         return kinds
-
-    def _plot_anderson_rubin(self, ax: "Axes | None") -> "Axes":
-        from ..report.plots import estimates as plots
-
-        form, usual = self._instrumented().reduced_form, self.confint().iloc[0].tolist()
-        assert form is not None
-        ends = np.array([*usual, *(self.anderson_rubin or ())])
-        grid = np.linspace(ends.min() - np.ptp(ends) / 2, ends.max() + np.ptp(ends) / 2, 600)
-        curve = pd.Series([form.statistic(effect) for effect in grid], grid, name=self.names[0])
-        return plots.anderson_rubin(curve, form.critical_value(), usual, ax)
 
 
 def variables_by_role(design: Design) -> dict[str, list[str]]:
