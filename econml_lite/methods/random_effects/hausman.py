@@ -5,33 +5,35 @@ from dataclasses import replace
 import numpy as np
 
 from ...errors import DataError
-from ...inference.final_stage import Score, solve
+from ...inference.final_stage import Score, Solution, solve
 from ...inference.influence import Influence
 from ...inference.variances.base import Variance
 from ...inference.wald import Test, wald_test
 from ...model_frame.design import Design
+from ...model_frame.dummy_sets import dummy_sets
 from ...model_frame.group_controls import MANY_LEVELS
 from ...model_frame.part import Part
-from ...numerics.rows import Array, Groups
+from ...numerics.absorb import without_remnants
+from ...numerics.least_squares import negligible
+from ...numerics.rows import Array, Groups, side_by_side, sums_of_squares, weighted
 from .components import ByUnit
 
 
-def mundlak_test(design: Design, y: Array, x: ByUnit, theta: Array, variance: Variance) -> Test:
-    """`y` has lost the share `theta` of its units' means already."""
+def mundlak_test(design: Design, fit: Solution, x: ByUnit, variance: Variance) -> Test:
+    """`fit` is the regression on the columns of `x`, less a share of their units' means."""
     periods = np.r_[False, _periods(design.d, x.units), _periods(design.x, x.units)]
     compared = x.varies_within & (periods | ~_groups(design))
-    tested = np.r_[np.zeros_like(periods), ~periods[compared]]
-    added = np.zeros(0, dtype=int)
+    tested = ~periods[compared]
     if tested.any():
-        regressors = x.less_share(theta).joined(x.deviations(compared))
-        solution = solve(Score(y, regressors), design.weights)
-        added = np.flatnonzero(tested[solution.stage.kept])
-    if not len(added):
+        solution = _with_more(fit, x.deviations(compared).to_array(), variance.needs_leverage)
+        tested = np.r_[np.zeros(solution.stage.matrix.n_columns - len(tested), bool), tested]
+        tested = tested[solution.stage.kept]
+    if not tested.any():
         raise DataError(
             "No regressor varies both within and between units, so fixed and random effects have "
             "no slope to disagree on."
         )
-    influence = Influence.of(solution)
+    influence, added = Influence.of(solution), np.flatnonzero(tested)
     uncertainty = variance.assess(replace(influence, mix=influence.mix[:, added]))
     # One missing row is enough to make a trend's mean differ in a single unit.
     testable = np.flatnonzero(~uncertainty.withheld)
@@ -43,6 +45,24 @@ def mundlak_test(design: Design, y: Array, x: ByUnit, theta: Array, variance: Va
     if len(testable) < len(added):
         uncertainty = uncertainty.take(testable)
     return wald_test(solution.coef[added][testable], uncertainty)
+
+
+def _with_more(fit: Solution, columns: Array, needs_leverage: bool) -> Solution:
+    """The regression with these columns last. Its many other columns are not factored again."""
+    score, weights = fit.score, fit.stage.weights
+    controls, treatments = (score.controls, [score.d]) if score.controls else (fit.stage, [])
+    lengths = np.sqrt(sums_of_squares(columns, weights))
+    for earlier in filter(None, [score.controls, fit.stage]):
+        for _ in range(1 if earlier.by_gram and not earlier.matrix.is_lean else 2):  # as it did
+            coef = earlier.solve(earlier.matrix.crossprod(weighted(columns, weights)))
+            columns = earlier.matrix.residuals(columns, coef)
+    columns = side_by_side(
+        *treatments, without_remnants(columns, negligible(lengths, lengths), weights)
+    )
+    leverage = score.leverage
+    if score.controls is None and needs_leverage:
+        leverage = controls.leverage()
+    return solve(Score(fit.residual, columns, None, controls.rank, leverage, controls), weights)
 
 
 def _periods(part: Part, units: Groups) -> Array:
@@ -59,8 +79,18 @@ def _periods(part: Part, units: Groups) -> Array:
 
 
 def _groups(design: Design) -> Array:
-    """Which columns code a control with many levels. They would drown what the slopes say."""
-    found = np.zeros(1 + len(design.d) + len(design.x), dtype=bool)
-    for own in design.x.categories().values():
-        found[1 + len(design.d) :][own] = len(own) + 1 >= MANY_LEVELS
-    return found
+    """Which columns give a category with many levels its intercepts or slopes.
+
+    They would drown what the other slopes say, so they count only as the sole treatment.
+    """
+
+    def has_many(part: Part) -> Array:
+        found = np.zeros(len(part), dtype=bool)
+        for own in [*part.categories().values(), *(s.positions for s in dummy_sets(part.columns))]:
+            found[own] |= len(own) + 1 >= MANY_LEVELS
+        return found
+
+    treatments = has_many(design.d)
+    if treatments.all():
+        treatments[:] = False
+    return np.r_[False, treatments, has_many(design.x)]

@@ -185,7 +185,7 @@ def random_effects(
     uncertainty = variance.assess(Influence.of(solution))
     hausman: Test | str
     try:
-        hausman = mundlak_test(design, y, x, theta, variance)
+        hausman = mundlak_test(design, solution, x, variance)
     except DataError as reason:
         hausman = str(reason)
 

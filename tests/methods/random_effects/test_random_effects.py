@@ -146,9 +146,28 @@ def test_the_weighted_hausman_test_is_mundlaks_weighted_regression():
     assert found.statistic == pytest.approx(slow.statistic)
 
 
-def test_a_control_with_many_levels_does_not_drown_the_hausman_test():
-    data = panel(1, uneven=False).assign(job=np.random.default_rng(2).integers(30, size=300))
-    assert "F(1, " in repr(el.random_effects("y ~ x | fe(job)", data, unit="g").hausman())
+@pytest.mark.parametrize(
+    "formula", ["y ~ x | fe(job)", "y ~ x + factor(job)", "y ~ x | factor(job) / c"]
+)
+def test_a_control_with_many_levels_does_not_drown_the_hausman_test(formula):
+    data = panel(1, uneven=False).assign(job=np.random.default_rng(2).integers(26, size=300))
+    assert "F(1, " in repr(el.random_effects(formula, data, unit="g").hausman())
+
+
+@pytest.mark.parametrize("vcov", ["robust", "HC3", "iid"])
+@pytest.mark.parametrize("formula", ["y ~ x + c + fixed", "y ~ x | c + fixed"])
+def test_hausman_adds_the_deviations_to_the_transformed_regression(formula, vcov):
+    data = panel()
+    fit, units = el.random_effects(formula, data, unit="g", vcov=vcov), data.groupby("g")
+    sizes, means = units.y.transform("size"), units.transform("mean").assign(one=1.0)
+    theta = 1 - fit.sd_error / np.sqrt(fit.sd_error**2 + sizes * fit.sd_unit**2)
+    moved = data.assign(one=1.0)[means.columns] - means.mul(theta, axis=0)
+    moved = moved.assign(g=data.g, dx=data.x - means.x, dc=data.c - means.c)
+    options = {"vcov": vcov, "cluster": "g" if vcov == "robust" else None}
+    slow = el.ols("y ~ 0 + one + x + c + fixed + dx + dc", moved, **options).test("dx = dc = 0")
+
+    assert fit.hausman().statistic == pytest.approx(slow.statistic, rel=1e-6)
+    assert fit.hausman().pvalue == pytest.approx(slow.pvalue, rel=1e-6)
 
 
 @pytest.mark.parametrize("moves", [0, 0.3])
