@@ -49,6 +49,9 @@ def for_jackknife(
         return found
     effects, weights = sorted(influence.effects, key=n_columns), influence.weights
     rank, n_rows = sum(span.rank for span in spans), influence.n_rows
+    most_cells = min(n_rows, clusters.count * effects[-1].count)
+    if clusters.count * HARMLESS_SHARE < 1 and _can_tabulate(effects, most_cells, rank, clusters):
+        return _swept(effects, spans, weights, clusters)  # so few cannot all have a small share
     can_refit = _can_refit(effects, rank, clusters)
     if not (can_refit or _can_tabulate(effects, effects[-1].count, rank, clusters)):
         return found

@@ -13,8 +13,7 @@ from scipy.linalg import block_diag
 
 from ..numerics.category import Category
 from ..numerics.grouped_gram import grouped_gram
-from ..numerics.leave_out import Batch, ByGrams, ByRows
-from ..numerics.leave_out_levels import ByLevels
+from ..numerics.leave_out import LOT, Batch, ByGrams, ByRows, alike, in_batches, turned
 from ..numerics.leave_out_refits import ByRefits
 from ..numerics.level_tables import LevelTables
 from ..numerics.matrix import Matrix, check_memory
@@ -22,8 +21,6 @@ from ..numerics.partitioned import Partitioned
 from ..numerics.rows import Array, Groups, side_by_side, take_rows, weighted
 from .influence import Orthonormal
 
-BATCH_CELLS = 2**19
-LOT = 32  # estimates at a time, since all of them for every cluster may not fit in memory
 UNSEEN_SHARE = 1e-6
 
 
@@ -109,16 +106,16 @@ class ClusteredRegression:
         if len(members := np.flatnonzero(chosen & ~small)):
             codes = self._positions(members)
             grams = self._grams(members, codes, parts, known)
+            pieces = codes, parts, root, self.weights, grams, self.rank, power
             if self.refitted:
-                sums = codes, parts, root, self.weights, _turned(grams, root)
-                yield members, ByRefits(self.refitted, *sums, self.rank, power)
+                yield members, ByRefits(self.refitted, *pieces)
             elif self.levels:
-                for at, batch in self._by_levels(self.levels, codes, parts, root, grams, power):
-                    yield members[at], batch
+                for some, batch in self.levels.batches(*pieces):
+                    yield members[some], batch
             else:
-                for some in _batches(len(members), len(root) ** 2):
-                    own = _turned(grams[some], root)
-                    yield members[some], ByGrams(own, self.rank, power, reused)
+                for run in in_batches(len(members), len(root) ** 2):
+                    own = turned(grams[run], root)
+                    yield members[run], ByGrams(own, self.rank, power, reused)
         if small.any():
             for clusters, rows in self._padded_rows(small, parts, root):
                 yield clusters, ByRows(rows, self.rank, power, reused)
@@ -140,25 +137,6 @@ class ClusteredRegression:
             known = known[members]
         return grouped_gram(parts, self.weights, codes, len(members), known)
 
-    def _by_levels(
-        self,
-        levels: LevelTables,
-        codes: Array,
-        parts: Sequence[Matrix],
-        root: Array,
-        grams: Array,
-        power: float,
-    ) -> Iterator[tuple[Array, Batch]]:
-        cells, shares, axes, grams = levels.in_groups(codes, len(grams), parts, self.weights, grams)
-        depth = axes.shape[1]
-        sums = cells.values @ root
-        for batch, at, real in _padded(cells.sizes, len(root), max(len(root), LOT)):
-            own = sums[at]
-            own[~real] = 0
-            pieces = cells.levels[at], shares[at] * real, own, _turned(grams[batch], root)
-            turns = None if depth == 1 else axes[at[:, ::depth] // depth]
-            yield batch, ByLevels(*pieces, cells.n_levels, self.rank, power, turns)
-
     def _padded_rows(
         self, chosen: Array, parts: Sequence[Matrix], root: Array
     ) -> Iterator[tuple[Array, Array]]:
@@ -169,7 +147,7 @@ class ClusteredRegression:
         parts = [part.take(members) for part in parts]
         roots = np.split(root, np.cumsum([part.n_columns for part in parts[:-1]]))
         scale = np.ones(len(members)) if self.weights is None else np.sqrt(self.weights[members])
-        for clusters, at, real in _padded(sizes, LOT // 8, len(root)):
+        for clusters, at, real in alike(sizes, LOT // 8, len(root)):
             rows = np.zeros((at.size, root.shape[1]))
             for part, own in zip(parts, roots, strict=True):
                 used = np.flatnonzero(own.any(axis=0))
@@ -182,25 +160,3 @@ class ClusteredRegression:
 def is_unseen(alone: Array, variances: Array) -> Array:
     """Which estimates have a part that only one cluster knows about."""
     return (np.einsum("gii->gi", alone) > UNSEEN_SHARE * variances).any(axis=0)
-
-
-def _turned(grams: Array, root: Array) -> Array:
-    return root.T @ (grams.reshape(-1, len(root)) @ root).reshape(len(grams), len(root), -1)
-
-
-def _batches(count: int, cells_each: int) -> Iterator[slice]:
-    size = max(BATCH_CELLS // cells_each, 1)
-    return (slice(start, start + size) for start in range(0, count, size))
-
-
-def _padded(sizes: Array, more_rows: int, width: int) -> Iterator[tuple[Array, Array, Array]]:
-    """Groups of about one size, with their members' positions, and which are not padding."""
-    starts, size_class = np.cumsum(sizes) - sizes, np.frexp(sizes)[1]
-    for each in np.unique(size_class[sizes > 0]):
-        alike = np.flatnonzero(size_class == each)
-        alike = alike[np.argsort(sizes[alike], kind="stable")]
-        for batch in _batches(len(alike), (sizes[alike[-1]] + more_rows) * width):
-            groups = alike[batch]
-            steps = np.arange(sizes[groups[-1]])
-            real = steps < sizes[groups, None]
-            yield groups, starts[groups, None] + steps * real, real

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.leave_out import Batch
+from ..numerics.leave_out import LOT, Batch
 from ..numerics.leave_out_refits import PoorlyLinked
 from ..numerics.leave_out_stages import TwoStages
 from ..numerics.matrix import Matrix
@@ -14,8 +14,9 @@ from ..numerics.progress import progress
 from ..numerics.rows import Array, Groups, side_by_side, sums_of_squares, weighted
 from . import cluster_columns
 from .cluster_products import Products, Tally, can_spread
-from .clustered_regression import LOT, ClusteredRegression, is_unseen
+from .clustered_regression import ClusteredRegression, is_unseen
 from .influence import Influence, Orthonormal
+from .level_coefficients import LevelCoefficients
 
 MOST_LOT_CELLS = 2**23
 MOST_KEPT_CELLS = 2**22  # of products that stay with a fit; larger ones are found again on request
@@ -94,6 +95,8 @@ class Deletions:
         """For the combinations in the rows."""
         k, lot, count = len(combinations), self._lot, self.count
         changes, moments = np.zeros((len(self.chosen), k)), np.zeros((2, k))
+        if k > lot and with_moments and (found := self._of_levels(combinations)):
+            return found
         alone, kept = np.zeros(k, dtype=bool), []
         columns = len(self._signs) + min(self.regression.n_levels, len(self.outcomes) / count)
         keep = with_moments and k <= lot and count * (columns + k) * k <= MOST_KEPT_CELLS
@@ -114,6 +117,19 @@ class Deletions:
                 if with_moments:
                     moments[:, some] = tally.moments()
         return Effects(changes, alone, moments, Products.joined(kept) if keep else None)
+
+    def _of_levels(self, combinations: Array) -> Effects | None:
+        """The same in one lot, if these are the coefficients of a category's own levels."""
+        regression = self.regression
+        if not self.ready or regression.turn is None or self.stages or self.power != 1:
+            return None
+        mix = regression.padded(self._directions(combinations))
+        if not (found := LevelCoefficients.of(mix, regression.n_levels, self.count)):
+            return None
+        clusters, batches = zip(*self.ready, strict=True)
+        changes = np.zeros((len(self.chosen), len(combinations)))
+        changes[np.concatenate(clusters)], alone, moments = found.effects(batches)
+        return Effects(changes, alone, moments, None)
 
     def moments(self, combinations: Array, variances: Array) -> Array:
         return self.effects(combinations).moments

@@ -9,7 +9,7 @@ from math import ceil
 import numpy as np
 
 from .combined import factors_by_group
-from .matrix import WIDE, Matrix, check_memory
+from .matrix import Matrix, check_memory
 from .partitioned import summed
 from .rows import (
     CACHED_CELLS,
@@ -23,7 +23,7 @@ from .rows import (
     weights_at,
 )
 from .sparse_matrix import SparseMatrix
-from .threads import LONG, in_threads
+from .threads import LONG, in_threads, work_of_products
 
 SHARES = 2  # of the blocks, each for a thread; a fixed number keeps the sums the same everywhere
 BLOCK_CELLS = 2**21
@@ -113,7 +113,7 @@ def _row_by_row(parts: Sequence[Matrix], weights: Array | None, codes: Array, co
     most = max(BLOCK_CELLS // width, 1)
     if not in_runs:
         most = max(min(most, SORTED_ROWS), ROWS_PER_GROUP * count)
-    work = 0 if width >= WIDE else len(codes) * max(width // 8, 1)
+    work = work_of_products(len(codes), width)
     n_shares = SHARES if work >= LONG else 1
     size = ceil(len(codes) / (n_shares * ceil(len(codes) / most / n_shares)))
 

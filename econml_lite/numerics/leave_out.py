@@ -4,8 +4,13 @@ Let Q be the regressors made orthonormal, Q_g a cluster's rows of it, and H_g = 
 of the hat matrix. An estimate r'y changes by u_g'e_g when the cluster is left out, where e is the
 residual and u_g = (I - H_g)^-1 r_g. With the power 1/2, u_g is Bell and McCaffrey's adjustment.
 Every array here has a first axis that runs over clusters.
+
+Each `Batch` solves for u_g in its own space: `ByGrams` and `ByRows` here, `leave_out_levels` with
+one large category, and `leave_out_refits` with several. `leave_out_stages` turns any of their
+answers into that of 2SLS.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -13,6 +18,8 @@ import numpy as np
 from . import lapack
 from .rows import Array
 
+BATCH_CELLS = 2**19
+LOT = 32  # estimates at a time, since all of them for every cluster may not fit in memory
 LEVERAGE_OF_ONE = 1 - 1e-7
 LEAST_ROOM = 1e-4  # below one, for a leverage that needs no eigenvalues
 MANY_DIRECTIONS = 8  # with one for every eight columns, solving beats a series
@@ -109,6 +116,29 @@ class Stretch:
         )
         alone[singular] = along.mT @ along
         return total, alone
+
+
+def turned(grams: Array, root: Array) -> Array:
+    """The Gram matrices of the columns times `root`."""
+    return root.T @ (grams.reshape(-1, len(root)) @ root).reshape(len(grams), len(root), -1)
+
+
+def in_batches(count: int, cells_each: int) -> Iterator[slice]:
+    size = max(BATCH_CELLS // cells_each, 1)
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
+def alike(sizes: Array, more_rows: int, width: int) -> Iterator[tuple[Array, Array, Array]]:
+    """Groups of about one size, with their members' positions, and which are not padding."""
+    starts, size_class = np.cumsum(sizes) - sizes, np.frexp(sizes)[1]
+    for each in np.unique(size_class[sizes > 0]):
+        alike = np.flatnonzero(size_class == each)
+        alike = alike[np.argsort(sizes[alike], kind="stable")]
+        for batch in in_batches(len(alike), (sizes[alike[-1]] + more_rows) * width):
+            groups = alike[batch]
+            steps = np.arange(sizes[groups[-1]])
+            real = steps < sizes[groups, None]
+            yield groups, starts[groups, None] + steps * real, real
 
 
 def _inverse_power(hat: Array, start: Array, power: float) -> tuple[Array, Array, Array]:

@@ -12,8 +12,9 @@ from scipy import sparse
 
 from . import lapack
 from .category import Category
-from .leave_out import LEVERAGE_OF_ONE, LeftOut, Stretch
+from .leave_out import LEVERAGE_OF_ONE, LeftOut, Stretch, turned
 from .leave_out_levels import inverse_root_rule
+from .level_tables import sums_by_level
 from .matrix import Matrix
 from .partitioned import summed
 from .progress import tracked
@@ -33,7 +34,7 @@ class PoorlyLinked(Exception):
 class ByRefits:
     """Q is the effects' `columns`, the largest first, and then the first `rank` of the others.
 
-    Those, and after them the outcomes, are `parts` times `root`, with these `grams` by cluster.
+    Those and the outcomes are `parts` times `root`. `grams` has the parts' own in each cluster.
     Rows with a code past the last cluster are never left out. No direction may involve the effects.
     """
 
@@ -48,10 +49,10 @@ class ByRefits:
         rank: int,
         power: float,
     ):
-        count, n_swept = len(grams), columns[0].count
+        count, n_swept, grams = len(grams), columns[0].count, turned(grams, root)
         tables = _tables(columns, codes, count + 1, weights)
         whole = sum(tables[1:], tables[0])
-        sums = _sums(columns, codes, count + 1, parts, weights)
+        sums = sums_by_level(columns, codes, count + 1, parts, weights)
         # Zero but for rounding error, which a singular system would not forgive.
         total = sums.sum(axis=0) @ root[:, :rank]
         steps = int(np.clip(PATIENCE / (count * rank * whole.nnz), FEWEST_STEPS, MOST_STEPS))
@@ -120,22 +121,6 @@ def _stacked_tables(
     rows = sparse.csr_array((values, places.ravel(), starts), (len(codes), size))
     by_group = sparse.csr_array((values, apart.ravel(), starts), (len(codes), count * size))
     return by_group.T.tocsr() @ scale_rows(rows, weights)
-
-
-def _sums(
-    columns: Sequence[Category],
-    codes: Array,
-    count: int,
-    parts: Sequence[Matrix],
-    weights: Array | None,
-) -> Array:
-    """Groups x columns x the parts' columns."""
-    found = []
-    for each in columns:
-        cells, own = codes * each.count + each.codes, weighted(each.values, weights)
-        sums = np.hstack([part.group_sums(own, cells, count * each.count) for part in parts])
-        found.append(sums.reshape(count, each.count, -1))
-    return np.concatenate(found, axis=1)
 
 
 def _solve(gram: sparse.csr_array, cross: Array, n_swept: int, steps: int) -> Array:

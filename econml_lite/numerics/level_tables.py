@@ -5,17 +5,25 @@ cluster's share of a level is then a small matrix, and along that matrix's own a
 behave as a plain category's do. The other effects' columns come from tables of weights.
 """
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations_with_replacement, pairwise
+from functools import reduce
+from itertools import combinations_with_replacement, islice
+from math import prod
 
 import numpy as np
+from scipy import sparse
 
 from .category import Category, in_order, layers
-from .leave_out import LEVERAGE_OF_ONE, Cells
+from .leave_out import LEVERAGE_OF_ONE, LOT, alike, turned
+from .leave_out_levels import ByLevels
 from .matrix import Matrix
+from .partitioned import summed
 from .rows import Array, Groups, group_sums, weighted
+from .threads import in_threads, work_of_products
 
+AT_ONCE = 4  # batches, which threads share
 SINGULAR = 1e-9  # an eigenvalue of the columns' Gram matrix, below which it counts as zero
 
 
@@ -25,73 +33,94 @@ class LevelTables:
 
     swept: Sequence[Category]
     others: Sequence[Category]
-    means: Array  # the others' coordinates: levels x swept x their columns
     root: Array  # makes what is left of the others orthonormal
+    means: Array  # the coordinates of the others times `root`: levels x swept x columns
 
     @classmethod
     def of(
         cls, swept: Sequence[Category], rest: Sequence[Groups], weights: Array | None
     ) -> "LevelTables":
-        others = [each for effect in rest for each in layers(effect, weights)]
-        means = _sums(swept, swept[0].codes, swept[0].count, others, [], weights)
-        flat = means.reshape(len(means) * len(swept), -1)
-        gram = _grams(others, 0, 1, weights)[0] - flat.T @ flat
-        spectrum, vectors = np.linalg.eigh(gram)
+        others, count = (
+            [each for effect in rest for each in layers(effect, weights)],
+            swept[0].count,
+        )
+        if not others:
+            return cls(swept, others, np.empty((0, 0)), np.empty((count, len(swept), 0)))
+        means = _links(swept, swept[0].codes, count, others, weights).toarray()
+        spectrum, vectors = np.linalg.eigh(_grams(others, 0, 1, weights)[0] - means.T @ means)
         kept = spectrum > SINGULAR
-        return cls(swept, others, means, vectors[:, kept] / np.sqrt(spectrum[kept]))
+        root = vectors[:, kept] / np.sqrt(spectrum[kept])
+        return cls(swept, others, root, (means @ root).reshape(count, len(swept), -1))
 
     @property
     def count(self) -> int:
         """Of the swept columns."""
         return self.swept[0].count * len(self.swept)
 
-    def in_groups(
-        self, codes: Array, count: int, parts: Sequence[Matrix], weights: Array | None, grams: Array
-    ) -> tuple[Cells, Array, Array, Array]:
-        """Each cell's products and shares along its axes, those axes, and each group's Gram matrix.
+    def batches(
+        self,
+        codes: Array,
+        parts: Sequence[Matrix],
+        root: Array,
+        weights: Array | None,
+        grams: Array,
+        rank: int,
+        power: float,
+    ) -> Iterator[tuple[Array, ByLevels]]:
+        """Clusters with about as many cells, some at a time. Later codes are never left out.
 
-        The products are with the other effects and then the `parts`, whose own `grams` are given.
-        Codes of `count` are left out.
+        The others, the rest of Q and the outcomes are the others and the `parts` times `root`.
+        `grams` has the parts' own Gram matrix in each cluster.
         """
-        n_levels, depth, width = self.means.shape
+        (n_levels, depth, width), count = self.means.shape, len(grams)
         cells, keys = in_order(codes * n_levels + self.swept[0].codes)
-        groups, levels = np.divmod(keys[keys < count * n_levels], n_levels)
-        sizes, end = np.bincount(groups, minlength=count), len(groups)
-        sums = _sums(self.swept, cells, len(keys), self.others, parts, weights)[:end]
-        blocks = np.empty((end, depth, depth))
+        sizes = np.diff(np.searchsorted(keys, n_levels * np.arange(count + 1)))
+        n_cells, of_parts = len(keys) + 1, root[len(self.root) :, width:]  # padding gets the last
+        sums = [_sums(each, cells, n_cells, parts, weights) for each in self.swept]
+        blocks = np.empty((n_cells, depth, depth))
         for i, j in combinations_with_replacement(range(depth), 2):
             products = weighted(self.swept[i].values * self.swept[j].values, weights)
-            blocks[:, i, j] = blocks[:, j, i] = group_sums(products, cells, len(keys))[:end]
-
+            blocks[:, i, j] = blocks[:, j, i] = group_sums(products, cells, n_cells)
         if self.others:
+            links = _links(self.swept, cells, n_cells, self.others, weights)
             grams = self._bordered(grams, codes, parts, weights)
-            for gram, (first, last) in zip(grams, pairwise([0, *np.cumsum(sizes)]), strict=True):
-                # The other effects' columns lose what the swept ones explain of them.
-                own, means = sums[first:last], self.means[levels[first:last]]
-                flat = means.reshape(-1, width)
-                gram[:, :width] -= own.reshape(-1, len(gram)).T @ flat
-                own[:, :, :width] -= blocks[first:last] @ means
-                gram[:width] -= flat.T @ own.reshape(-1, len(gram))
-        if depth == 1:
-            shares, axes = blocks[:, 0], np.ones_like(blocks)
-        else:
-            shares, axes = np.linalg.eigh(blocks)
-            sums = axes.mT @ sums
-        columns = (levels[:, None] * depth + np.arange(depth)).ravel()
-        found = Cells(sizes * depth, columns, sums.reshape(end * depth, -1), self.count)
-        # A share of zero would mark an axis as padding.
-        return found, np.maximum(shares.ravel(), 1e-300), axes, grams
+
+        def prepared(lot: tuple[Array, Array, Array]) -> tuple[Array, ByLevels]:
+            clusters, at, real = lot
+            levels, at = keys[at] % n_levels, np.where(real, at, len(keys))
+            own, gram = np.empty((*at.shape, depth, root.shape[1])), turned(grams[clusters], root)
+            flat, shares, axes = own.reshape(len(at), -1, root.shape[1]), blocks[at], None
+            for j, each in enumerate(sums):
+                np.matmul(each.take(at, axis=0), of_parts, out=own[:, :, j, width:])
+            if width:  # the other effects' columns lose what the swept ones explain of them
+                means = self.means.take(levels, axis=0)
+                table = (links[_by_layer(at, depth).ravel()] @ self.root).reshape(means.shape)
+                flat_means = means.reshape(len(at), -1, width)
+                gram[:, :width, :width] -= table.reshape(flat_means.shape).mT @ flat_means
+                np.subtract(
+                    table, shares * means if depth == 1 else shares @ means, own[..., :width]
+                )
+                gram[:, :width] -= flat_means.mT @ flat
+                gram[:, width:, :width] = gram[:, :width, width:].mT
+            if depth > 1:
+                shares, axes = np.linalg.eigh(shares)
+                flat = (axes.mT @ own).reshape(flat.shape)
+            # A share of zero marks the padding.
+            shares = np.maximum(shares.reshape(len(at), -1), 1e-300) * real.repeat(depth, axis=1)
+            pieces = _by_layer(levels, depth), shares, flat, gram
+            return clusters, ByLevels(*pieces, self.count, rank, power, axes)
+
+        lots = alike(sizes, len(root), depth * max(len(root), LOT))
+        while some := list(islice(lots, AT_ONCE)):
+            yield from in_threads(prepared, some, work_of_products(len(keys), len(root)))
 
     def _bordered(
         self, grams: Array, codes: Array, parts: Sequence[Matrix], weights: Array | None
     ) -> Array:
         """The parts' Gram matrices, with the other effects' columns put first."""
-        count, cross = len(grams), []
-        for each in self.others:
-            cells, n_cells = codes * each.count + each.codes, (count + 1) * each.count
-            sums = _sums([each], cells, n_cells, [], parts, weights)
-            cross.append(sums.reshape(count + 1, each.count, -1)[:count])
-        border, own = np.hstack(cross), _grams(self.others, codes, count + 1, weights)[:count]
+        count = len(grams)
+        border = sums_by_level(self.others, codes, count + 1, parts, weights)[:count]
+        own = _grams(self.others, codes, count + 1, weights)[:count]
         return np.block([[own, border], [border.mT, grams]])
 
 
@@ -112,22 +141,66 @@ def concentration(
     return float(shared @ mass / mass.sum()), len(keys)
 
 
+def sums_by_level(
+    columns: Sequence[Category],
+    codes: Array,
+    count: int,
+    parts: Sequence[Matrix],
+    weights: Array | None,
+) -> Array:
+    """Within each group, these categories' products with the parts: groups x levels x columns."""
+    found = []
+    for each in columns:
+        sums = _sums(each, codes * each.count + each.codes, count * each.count, parts, weights)
+        found.append(sums.reshape(count, each.count, -1))
+    return np.concatenate(found, axis=1)
+
+
 def _sums(
+    category: Category, cells: Array, count: int, parts: Sequence[Matrix], weights: Array | None
+) -> Array:
+    """In cells that each lie in one level: its products with the parts."""
+    own = weighted(category.values, weights)
+    return np.hstack([part.group_sums(own, cells, count) for part in parts])
+
+
+def _links(
     swept: Sequence[Category],
     cells: Array,
     count: int,
     others: Sequence[Category],
-    parts: Sequence[Matrix],
     weights: Array | None,
-) -> Array:
-    """In cells that each lie in one level: its columns' products with the others and the parts."""
-    found = []
-    for layer in swept:
-        own = weighted(layer.values, weights)
-        tables = [_table(own, cells, count, each) for each in others]
-        tables += [part.group_sums(own, cells, count) for part in parts]
-        found.append(np.hstack([np.zeros((count, 0)), *tables]))
-    return np.stack(found, axis=1)
+) -> sparse.csr_array:
+    """In such cells: each swept column's products with the others, a row for each."""
+    tables, depth = [], len(swept)
+    for other in others:
+        own, shape = weighted(other.values, weights), (count * depth, other.count)
+        each = (
+            _table(own * layer.values, cells * depth + j, other.codes, shape)
+            for j, layer in enumerate(swept)
+        )
+        tables.append(reduce(operator.add, each))
+    return sparse.hstack(tables, format="csr")
+
+
+@summed
+def _table(values: Array, rows: Array, columns: Array, shape: tuple[int, int]) -> sparse.csr_array:
+    """The values summed in their places, by way of a sort only if there is no quicker way."""
+    if prod(shape) <= len(rows):
+        return sparse.csr_array(
+            np.bincount(rows * shape[1] + columns, values, prod(shape)).reshape(shape)
+        )
+    only = np.zeros(shape[0], dtype=np.min_scalar_type(shape[1]))
+    only[rows] = columns
+    if (only.take(rows) == columns).all():  # as for an effect of the clusters themselves
+        totals = np.bincount(rows, values, shape[0])
+        return sparse.csr_array((totals, only, np.arange(shape[0] + 1)), shape)
+    return sparse.csr_array((values, (rows, columns)), shape)
+
+
+def _by_layer(positions: Array, depth: int) -> Array:
+    """From the positions of cells or levels to those of their columns."""
+    return (positions[:, :, None] * depth + np.arange(depth)).reshape(len(positions), -1)
 
 
 def _grams(
@@ -137,14 +210,10 @@ def _grams(
     edges = np.cumsum([0, *(each.count for each in columns)])
     grams = np.zeros((count, edges[-1], edges[-1]))
     for i, j in combinations_with_replacement(range(len(columns)), 2):
-        first, rows, across = columns[i], slice(*edges[i : i + 2]), slice(*edges[j : j + 2])
-        cells, own = first.codes + codes * first.count, weighted(first.values, weights)
-        table = _table(own, cells, count * first.count, columns[j]).reshape(count, first.count, -1)
+        first, second, shape = columns[i], columns[j], (count, columns[i].count, columns[j].count)
+        places = (first.codes + codes * first.count) * second.count + second.codes
+        products = weighted(first.values * second.values, weights)
+        table = group_sums(products, places, prod(shape)).reshape(shape)
+        rows, across = slice(*edges[i : i + 2]), slice(*edges[j : j + 2])
         grams[:, rows, across], grams[:, across, rows] = table, table.mT
     return grams
-
-
-def _table(values: Array, cells: Array, count: int, category: Category) -> Array:
-    """Within each cell, the values' products with the category's columns."""
-    places = cells * category.count + category.codes
-    return group_sums(values * category.values, places, count * category.count).reshape(count, -1)

@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 import econml_lite as el
-from econml_lite.inference import cluster_columns, clustered_regression
+from econml_lite.inference import cluster_columns
 from econml_lite.inference.variances import jackknife
-from econml_lite.numerics import grouped_gram
+from econml_lite.numerics import grouped_gram, leave_out
 
 
 def draw(seed=0, clusters=14, mean_size=14):
@@ -80,7 +80,7 @@ def test_the_default_equals_refitting_without_each_cluster(
 ):
     monkeypatch.setattr(grouped_gram, "BLOCK_CELLS", 1)  # so that sums cross blocks
     monkeypatch.setattr(grouped_gram, "ROWS_PER_GROUP", 4)
-    monkeypatch.setattr(clustered_regression, "BATCH_CELLS", 300)
+    monkeypatch.setattr(leave_out, "BATCH_CELLS", 300)
     data = draw()
     whole, gaps, y = refit(data, treatments, controls, instruments, weights)
     formula = " | ".join(filter(None, [f"y ~ {treatments}", controls, instruments]))

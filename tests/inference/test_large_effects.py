@@ -6,10 +6,10 @@ import pytest
 from test_many_columns import check, draw
 
 import econml_lite as el
-from econml_lite.inference import cluster_columns, cluster_products, clustered_regression
+from econml_lite.inference import cluster_columns, cluster_products
 from econml_lite.inference.variances import jackknife
 from econml_lite.methods.linear import large_category
-from econml_lite.numerics import leave_out_refits
+from econml_lite.numerics import leave_out, leave_out_refits
 
 
 @pytest.fixture(autouse=True)
@@ -17,7 +17,7 @@ def everything_is_large(monkeypatch):
     monkeypatch.setattr(large_category, "FEWEST_LEVELS", 10)
     monkeypatch.setattr(large_category, "FEWEST_PRODUCTS", 0)
     monkeypatch.setattr(large_category, "MOST_DUMMIES", 0)
-    monkeypatch.setattr(clustered_regression, "BATCH_CELLS", 3000)
+    monkeypatch.setattr(leave_out, "BATCH_CELLS", 3000)
     for name in "FREE_ROWS", "MOST_DUMMY_CELLS", "MOST_PRODUCTS":
         monkeypatch.setattr(cluster_columns, name, 0)
 

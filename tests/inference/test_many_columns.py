@@ -8,7 +8,7 @@ import pytest
 from scipy import linalg, stats
 
 import econml_lite as el
-from econml_lite.inference import cluster_columns, cluster_products, clustered_regression, deletions
+from econml_lite.inference import cluster_columns, cluster_products, deletions
 from econml_lite.inference.variances import jackknife
 from econml_lite.model_frame import dummy_sets
 from econml_lite.numerics import category, leave_out
@@ -19,7 +19,7 @@ def small_limits(monkeypatch):
     """So that small designs take the paths of large ones."""
     monkeypatch.setattr(category, "FEWEST_COLUMNS", 8)
     monkeypatch.setattr(cluster_columns, "FEWEST_LEVELS", 8)
-    monkeypatch.setattr(clustered_regression, "BATCH_CELLS", 6000)
+    monkeypatch.setattr(leave_out, "BATCH_CELLS", 6000)
     monkeypatch.setattr(deletions, "LOT", 7)
     monkeypatch.setattr(leave_out, "ONE_BY_ONE", 10)
     monkeypatch.setattr(cluster_products, "PAIRWISE_CLUSTERS", 0)
