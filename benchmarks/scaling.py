@@ -157,6 +157,7 @@ CALLS = {
     "ols, a category reported": ols("y ~ d0 + h", "rows levels", cluster="state"),
     "ols, a category before the bar": ols(f"y ~ g | {X}", "rows levels", cluster="state"),
     "ols, instruments": ols(f"y ~ d0 | {X} + g | z", "rows levels clusters", cluster="state"),
+    "ols, dummy instruments": ols(f"y ~ d0 | {X} | h", "rows levels", cluster="state"),
     "ols, jackknife": ols(GROUPED, f"{IN_CLUSTERS} levels", cluster="state"),
     "ols, two effects": ols(EFFECTS, f"{IN_CLUSTERS} periods", cluster="state"),
     "ols, CR2": ols(GROUPED, f"{IN_CLUSTERS} levels", cluster="state", vcov="CR2"),
@@ -189,6 +190,9 @@ CALLS = {
     "ols, lag()": ols("y ~ lag(d0, time=time, by=unit)", IN_PANELS),
     "ols, i()": ols(
         "y ~ i(time, ever, ref=3) | fe(unit) + fe(time)", f"{IN_PANELS} clusters", cluster="state"
+    ),
+    "ols, i() clustered by unit": ols(
+        "y ~ i(time, ever, ref=3) | fe(unit) + fe(time)", IN_PANELS, cluster="unit"
     ),
     "post_lasso": call("post_lasso", GROUPED, f"{IN_CLUSTERS} levels", cluster="state"),
     "logit": call("logit", f"yes ~ $D | {X} + g", f"{IN_CLUSTERS} levels", cluster="state"),
