@@ -40,9 +40,13 @@ class Days(np.ndarray):
 
     @classmethod
     def of(cls, dates: pd.Series) -> "Days":
-        local = dates.dt.tz_localize(None) if dates.dtype.kind == "M" else dates.map(_wall_clock)
-        stamps = local.to_numpy(dtype="datetime64[us]", na_value=np.datetime64("NaT", "us"))
-        return ((stamps - np.datetime64(0, "us")) / np.timedelta64(1, "D")).view(cls)
+        if dates.dtype.kind == "M":
+            return _days(dates.dt.tz_localize(None)).view(cls)
+        codes, distinct = pd.factorize(dates.to_numpy(), use_na_sentinel=False)
+        if any(getattr(date, "tzinfo", None) for date in distinct):
+            # One instant may show on several clocks, and would count as one value.
+            return _days(dates.map(_wall_clock)).view(cls)
+        return _days(pd.Series(distinct, dtype=object))[codes].view(cls)
 
     @classmethod
     def read(cls, texts: Sequence[str]) -> "Days":
@@ -54,6 +58,11 @@ class Days(np.ndarray):
     def labels(self) -> list[str]:
         stamps = np.round(np.asarray(self) * 86_400_000).astype("datetime64[ms]")
         return [text.replace("T", " ") for text in np.datetime_as_string(stamps, "auto").tolist()]
+
+
+def _days(local: pd.Series) -> Array:
+    stamps = local.to_numpy(dtype="datetime64[us]", na_value=np.datetime64("NaT", "us"))
+    return (stamps - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
 
 def _wall_clock(date: Any) -> Any:

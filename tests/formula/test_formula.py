@@ -122,6 +122,15 @@ def test_dates_compare_by_the_local_calendar(test, count):
     assert el.design("~ factor(day)", data).treatments.columns[0] == "day[2019-12-02]"
 
 
+def test_date_objects_keep_their_own_clocks_and_their_gaps():
+    noon = datetime.datetime(1970, 1, 2, 12, tzinfo=datetime.UTC)
+    same_instant = noon.astimezone(datetime.timezone(datetime.timedelta(hours=6)))
+    days = [datetime.date(1970, 1, 9), None, datetime.date(1970, 1, 3)]
+    data = pd.DataFrame({"zoned": [noon, noon, same_instant] * 2, "day": days * 2}, dtype=object)
+    columns = el.design("~ as.numeric(zoned) + as.numeric(day)", data).treatments
+    assert columns.to_numpy().tolist() == [[1.5, 8], [1.75, 2]] * 2
+
+
 @pytest.mark.parametrize(
     "term", ["as.numeric(level)", "I(level >= 30)", "as.numeric(text)", "log(a)"]
 )
