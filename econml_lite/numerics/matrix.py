@@ -31,7 +31,6 @@ from .rows import (
     weighted,
     weights_at,
 )
-from .threads import WIDE as WIDE
 from .threads import in_shares, work_of_products
 
 BLOCK_CELLS = 2**20  # a block of this many numbers stays in the processor's cache

@@ -25,9 +25,9 @@ def row_blocks(n_rows: int, width: int = 1, least: int = 1) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, n_rows, size))
 
 
-def in_blocks(job: Callable[[slice], Any], n_rows: int) -> list[Any]:
+def in_blocks(job: Callable[[slice], Any], n_rows: int, least: int = 1) -> list[Any]:
     """`job` on each run of rows that fits in the cache, with the cores sharing the runs."""
-    blocks = list(row_blocks(n_rows, least=THREADED_ROWS))
+    blocks = list(row_blocks(n_rows, least=max(least, THREADED_ROWS)))
     done = in_shares(lambda share: list(map(job, share)), blocks, n_rows)
     return [result for share in done for result in share]
 

@@ -1,12 +1,14 @@
 """A `Matrix` most of whose columns are nearly all zero, as a large category's dummies are."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 from scipy import sparse
 
 from .matrix import Matrix, Rows, check_memory, joined_shift
-from .rows import Array, in_blocks, row_blocks, side_by_side, take_rows, weighted
+from .rows import Array, in_blocks, row_blocks, side_by_side, take_rows, weighted, weights_at
 
 FEWEST_COLUMNS = 40  # sparse ones; with fewer, dense products are as quick
 MANY_COLUMNS = 200  # from which keeping them sparse pays in any method
@@ -50,8 +52,16 @@ class SparseMatrix(Matrix):
 
     def _products(self, weights: Array | None) -> tuple[Array, Array, sparse.csc_array]:
         """Of the dense columns, of the sparse with the dense, and of the sparse."""
-        scaled = scale_rows(self.thin, weights).T
-        return Matrix(self.dense).gram(weights), scaled @ self.dense, scaled @ self.thin
+
+        def in_block(rows: slice) -> tuple[Array, sparse.csc_array]:
+            thin = run_of_rows(self.thin, rows)
+            scaled = scale_rows(thin, weights_at(weights, rows)).T
+            return scaled @ self.dense[rows], scaled @ thin
+
+        # A block has as many rows as the products have entries, so adding them up costs little.
+        blocks = in_blocks(in_block, max(self.n_rows, 1), self.thin.shape[1] * self.n_columns)
+        mixed, of_thin = (reduce(add, parts) for parts in zip(*blocks, strict=True))
+        return Matrix(self.dense).gram(weights), mixed, of_thin
 
     def matvec(self, coef: Array) -> Array:
         dense, thin = coef[~self.is_sparse], np.ascontiguousarray(coef[self.is_sparse])
@@ -76,17 +86,19 @@ class SparseMatrix(Matrix):
 
     def row_forms(self, form: Array) -> Array:
         """Each needs only the pairs of the row's own entries."""
-        dense = ~self.is_sparse
-        inner = self.dense @ form[np.ix_(dense, dense)]
-        inner += 2 * (self.thin @ form[np.ix_(self.is_sparse, dense)])
-        squares, at = np.einsum("ij,ij->i", inner, self.dense), np.flatnonzero(self.is_sparse)
+        is_dense, at = ~self.is_sparse, np.flatnonzero(self.is_sparse)
+        of_dense, mixed = form[np.ix_(is_dense, is_dense)], 2 * form[np.ix_(at, is_dense)]
+        squares = np.empty(self.n_rows)
 
-        def add_pairs(rows: slice) -> None:
-            columns, values = _padded(self.thin[rows])
-            for own, value in zip(at[columns], values, strict=True):
-                squares[rows] += value * (form[own, at[columns]] * values).sum(axis=0)
+        def fill(rows: slice) -> None:
+            dense, thin = self.dense[rows], run_of_rows(self.thin, rows)
+            squares[rows] = np.einsum("ij,ij->i", dense @ of_dense + thin @ mixed, dense)
+            columns, values = _padded(thin)
+            columns = at[columns]
+            for own, value in zip(columns, values, strict=True):
+                squares[rows] += value * np.einsum("ij,ij->j", form[own, columns], values)
 
-        in_blocks(add_pairs, self.n_rows)
+        in_blocks(fill, self.n_rows)
         return squares
 
     def column_squares(self, weights: Array | None, centre: Array | None = None) -> Array:
