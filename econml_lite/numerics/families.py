@@ -61,7 +61,8 @@ class Logit(Family):
     name = "Logit"
 
     def mean(self, index: Array) -> Array:
-        return special.expit(index)
+        with np.errstate(over="ignore"):  # which gives the zero that is due
+            return 1 / (1 + np.exp(-index))
 
     def link(self, mean: Array) -> Array:
         return special.logit(mean)

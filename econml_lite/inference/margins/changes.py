@@ -1,6 +1,7 @@
 """What it means to change a variable: a small step for a number, a switch for a category."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,6 @@ from ...errors import FormulaError, suggestion
 from ...formula.evaluate import columns_in
 from ...formula.syntax import COMPARISONS, Node
 from ...formula.values import Factor, Logical, Value, as_factor, numbers, spell, take
-from ...model_frame.coding import Atom
 from ...model_frame.scenarios import Scenarios
 from ...numerics.rows import Array
 
@@ -22,13 +22,19 @@ class NoEffect(FormulaError):
     """This variable has no marginal effect. If it was not asked for by name, it is passed over."""
 
 
+class Setting(NamedTuple):
+    """The values that a variable is given. They are made on request, since levels may be many."""
+
+    values: Callable[[], Value]
+    level: tuple[str, int] | None = None  # a category's key, and the position of this level in it
+
+
 class Change(NamedTuple):
     label: str
     name: str  # a column of the data, or a variable of the formula
-    before: Value
-    after: Value
+    before: Setting
+    after: Setting
     step: Array | None = None  # in each row of the sample, if this stands for a derivative
-    zero_after: frozenset[Atom] = frozenset()  # the dummies of a category's other levels
 
 
 def changes(
@@ -43,7 +49,7 @@ def changes(
     if ends is not None:
         if not isinstance(ends, list | tuple) or len(ends) != 2:
             raise FormulaError(f"Give two values to compare, as in margins({{{name!r}: (1, 2)}}).")
-        before, after = (scenarios.constant(name, end) for end in ends)
+        before, after = (Setting(partial(scenarios.constant, name, end)) for end in ends)
         yield Change(f"{name}: {spell(ends[1])} - {spell(ends[0])}", name, before, after)
         return
 
@@ -66,8 +72,9 @@ def changes(
     else:
         centre = numbers(at.get(name, column))
         step = _step(centre, values)
-        before, after = centre - step, centre + step
-        yield Change(name, name, before, after, scenarios.in_sample(after - before))
+        low, high = centre - step, centre + step
+        before, after = Setting(lambda: low), Setting(lambda: high)
+        yield Change(name, name, before, after, scenarios.in_sample(high - low))
 
 
 def check_variable(scenarios: Scenarios, name: object) -> None:
@@ -100,25 +107,27 @@ def _switches(scenarios: Scenarios, name: str, layout: Any) -> Iterator[Change]:
     if not others:
         raise NoEffect(f"{name} is constant in the rows used.")
     is_dummy = isinstance(column, Logical) or (layout is None and not isinstance(column, Factor))
-    before = take(column, np.full(table.n_rows, examples[base]))
+    positions = {level: j for j, level in enumerate(order)}
+
+    def setting(level: str) -> Setting:
+        place = (layout.node.text, positions[level]) if is_coded else None
+        return Setting(lambda: take(column, np.full(table.n_rows, examples[level])), place)
+
     for level in others:
-        after = take(column, np.full(table.n_rows, examples[level]))
-        off = _other_dummies(layout, order.index(level)) if is_coded else frozenset()
-        yield Change(name if is_dummy else f"{name}[{level}]", name, before, after, None, off)
+        yield Change(name if is_dummy else f"{name}[{level}]", name, setting(base), setting(level))
 
 
 def _switches_of_term(scenarios: Scenarios, key: str) -> Iterator[Change]:
     layout, n_rows = scenarios.design.recipe.layouts[key], scenarios.design.table.n_rows
     base, *others = _base_first(layout)
-    before = Factor(np.zeros(n_rows, np.int8), [base])
+    positions = {level: j for j, level in enumerate(layout.levels or ())}
+
+    def setting(level: Any) -> Setting:
+        return Setting(lambda: Factor(np.zeros(n_rows, np.int8), [level]), (key, positions[level]))
+
     for level in others:
         label = layout.node.label if level is True else f"{layout.node.label}[{spell(level)}]"
-        off = _other_dummies(layout, list(layout.levels or ()).index(level))
-        yield Change(label, key, before, Factor(before.codes, [level]), None, off)
-
-
-def _other_dummies(layout: Any, position: int) -> frozenset[Atom]:
-    return frozenset(a for a in layout.full if a.kind == "level" and a.position != position)
+        yield Change(label, key, setting(base), setting(level))
 
 
 def _base_first(layout: Any) -> list[Any]:

@@ -16,6 +16,7 @@ from ...numerics.matrix import Matrix
 from ...numerics.progress import tracked
 from ...numerics.rows import Array
 from .changes import Change
+from .columns import Cells, Scenario, Variable
 
 
 class Effect(NamedTuple):
@@ -24,44 +25,9 @@ class Effect(NamedTuple):
     estimate: float
     own: Array  # the positions of the columns that hold the variable
     by_column: Array  # in each coefficient, were every row's fitted index to stay as it is
-    rows: Array | slice  # those that it averages over
-    by_row: Array | None = None  # in the fitted index of each of them; a linear model has none
-    parts: Array | None = None  # each one's effect less the average, times its weight in it
-
-
-@dataclass(frozen=True, eq=False)
-class Cells:
-    """The groups of rows that each have an average of their own."""
-
-    titles: Sequence[str]
-    codes: Array  # of each row; any will do for a row that is in no cell
-    shares: Array  # each row's weight in its cell's average, or zero
-
-    @cached_property
-    def members(self) -> Sequence[Array | slice]:
-        if len(self.titles) == 1:
-            return [slice(None)]
-        ends = np.cumsum(np.bincount(self.codes))[:-1]
-        return np.split(np.argsort(self.codes, kind="stable"), ends)
-
-
-class _Scenario(NamedTuple):
-    """The columns that a scenario changes and does not make zero, and where they are among all."""
-
-    positions: Array
-    matrix: Matrix
-
-    def times(self, coef: Array) -> Array:
-        return self.matrix.matvec(coef[self.positions])
-
-    def totals(self, weights: Array, cells: Cells, n_columns: int) -> Array:
-        """Each column's weighted sum, with a row for each cell."""
-        totals = np.zeros((len(cells.titles), n_columns))
-        if len(totals) == 1:
-            totals[0, self.positions] = self.matrix.crossprod(weights)
-        else:
-            totals[:, self.positions] = self.matrix.group_sums(weights, cells.codes, len(totals))
-        return totals
+    cell: int  # whose rows it averages over
+    by_row: Array | None = None  # in each row's fitted index, for all the cells; not if linear
+    parts: Array | None = None  # of the rows' effects less the average, summed in some groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +43,7 @@ class IndexModel:
     fitted: Array | None = None
     counted: Array | None = None  # the rows to average over, if not all
     inflation: Array | float = 1.0  # of each row's effect
+    groups: Matrix | None = None  # the dummies of those in which to sum the effects' `parts`
 
     @cached_property
     def scenarios(self) -> Scenarios:
@@ -100,13 +67,23 @@ class IndexModel:
         return np.concatenate(slopes)
 
     @cached_property
-    def _index(self) -> Array:
+    def coef(self) -> Array:
+        return self._by_column(self.predictor)
+
+    @cached_property
+    def _fitted(self) -> Array:
+        return np.ones(self.design.nobs, dtype=bool) if self.fitted is None else self.fitted
+
+    @cached_property
+    def _breach(self) -> Array:
+        assert self.predictor.span.relation is not None
+        return self._at_rows(self.predictor.span.relation)
+
+    @cached_property
+    def index(self) -> Array:
         with np.errstate(invalid="ignore"):  # one group's effect may be +inf and another's -inf
             index = self._at_rows(self.predictor)
         return index if self.design.offset is None else index + self.design.offset
-
-    def _scenario(self, positions: Array, values: Mapping[str, Value]) -> _Scenario:
-        return _Scenario(positions, self.scenarios.matrix(positions, values))
 
     def effects(
         self, changes: Sequence[Change], at: Mapping[str, Value], cells: Cells
@@ -116,77 +93,76 @@ class IndexModel:
         The changes are of one variable, from one start. Each effect comes after its change's label
         and its cell's title, and is None where it is not identified.
         """
-        scenarios, (name, start) = self.scenarios, (changes[0].name, changes[0].before)
-        positions, own = (scenarios.positions_of([name, *more]) for more in (at, ()))
-        before = self._scenario(positions, {**at, name: start})
-        observed = self._scenario(positions, {})
+        variable = Variable(self.scenarios, changes[0].name, at, cells)
+        before, start = variable.given(changes[0].before), None
         for change in tracked(changes, "Marginal effects"):
-            left = [j for j in positions if change.zero_after.isdisjoint(scenarios.columns[j])]
-            after = self._scenario(np.array(left or positions), {**at, name: change.after})
-            for title, effect in self._averages(change, own, observed, before, after, cells):
-                yield change.label, title, effect
+            after = variable.given(change.after)
+            live, unknown = self._identified(change, variable, before, after)
+            if self.family is None:
+                found = self._linear(change, variable, before, after)
+            else:
+                if start is None or start.live is not live:
+                    start = _Start.of(self, variable, before, live)
+                found = self._nonlinear(change, variable, start, after)
+            is_unknown = np.zeros(cells.count, dtype=bool)
+            if unknown is not None:
+                is_unknown[cells.codes[unknown & (cells.shares > 0)]] = True
+            for title, effect, lost in zip(cells.titles, found, is_unknown, strict=True):
+                yield change.label, title, None if lost else effect
 
-    def _averages(
-        self,
-        change: Change,
-        own: Array,
-        observed: _Scenario,
-        before: _Scenario,
-        after: _Scenario,
-        cells: Cells,
-    ) -> Iterator[tuple[str, Effect | None]]:
-        coef = self._by_column(self.predictor)
-        per_unit = 1.0 if change.step is None else 1 / change.step
-        start = before.times(coef)
-        rise = after.times(coef) - start
-        live, unknown = self._identified(change, observed, before, after)
+    def _linear(
+        self, change: Change, variable: Variable, before: Scenario, after: Scenario
+    ) -> list[Effect]:
+        cells, coef = variable.cells, self.coef
+        if change.step is None:
+            by_column = after.means() - before.means()
+            estimates = by_column @ coef
+        else:  # a small step is taken in each row, where it loses fewer digits
+            share = cells.shares / change.step
+            by_column = after.totals(share) - before.totals(share)
+            estimates = cells.sums(share * (after.times(coef) - before.times(coef)))
+        return [Effect(estimates[j], variable.own, by_column[j], j) for j in range(cells.count)]
 
-        if self.family is None:
-            effect, low, high, by_row = rise * per_unit, per_unit, per_unit, None
+    def _nonlinear(
+        self, change: Change, variable: Variable, start: "_Start", after: Scenario
+    ) -> list[Effect]:
+        cells, family, share = variable.cells, start.family, start.share
+        rise = after.times(self.coef) - start.part
+        if change.step is None:
+            index = start.index + rise
+            effect = share * (family.mean(index) - start.mean)
+            low, high = start.slope, share * family.slope(index)
+            by_row = high - low
         else:
-            index = np.where(live, self._index, 0) - observed.times(coef) + start
-            if change.step is None:
-                effect = self.family.mean(index + rise) - self.family.mean(index)
-                low, high = self.family.slope(index), self.family.slope(index + rise)
-                by_row = high - low
-            else:
-                middle = index + rise / 2
-                slope = self.family.slope(middle) * per_unit
-                effect = slope * rise
-                by_row = effect * self.family.bend(middle)
-                low, high = slope - by_row / 2, slope + by_row / 2
-
-        share, n_columns = cells.shares * live * self.inflation, len(coef)
-        by_column = after.totals(share * high, cells, n_columns)
-        by_column -= before.totals(share * low, cells, n_columns)
-        if by_row is not None:
-            by_row = share * by_row
-            by_column -= observed.totals(by_row, cells, n_columns)
-        effect, unknown = share * effect, unknown & (cells.shares > 0)
-        for title, rows, gradient in zip(cells.titles, cells.members, by_column, strict=True):
-            estimate = float(effect[rows].sum())
-            if unknown[rows].any():
-                yield title, None
-            elif by_row is None:
-                yield title, Effect(estimate, own, gradient, rows)
-            else:
-                parts = effect[rows] - cells.shares[rows] * estimate
-                yield title, Effect(estimate, own, gradient, rows, by_row[rows], parts)
+            middle = start.index + rise / 2
+            slope = share * family.slope(middle) / change.step
+            effect = slope * rise
+            by_row = effect * family.bend(middle)
+            low, high = slope - by_row / 2, slope + by_row / 2
+        by_column = after.totals(high) - start.scenario.totals(low)
+        by_column -= variable.observed.totals(by_row)
+        estimates, parts = cells.sums(effect), [None] * cells.count
+        if self.groups is not None:
+            excess = effect - cells.shares * estimates[cells.codes]
+            parts = list(cells.totals(self.groups, excess))
+        return [
+            Effect(estimates[j], variable.own, by_column[j], j, by_row, parts[j])
+            for j in range(cells.count)
+        ]
 
     def _identified(
-        self, change: Change, observed: _Scenario, before: _Scenario, after: _Scenario
-    ) -> tuple[Array, Array]:
-        """The rows that respond to the change, and those whose response the data cannot tell.
+        self, change: Change, variable: Variable, before: Scenario, after: Scenario
+    ) -> tuple[Array, Array | None]:
+        """The rows that respond to the change, and any whose response the data cannot tell.
 
         Redundant columns obey a relation in the fitted rows. A scenario that breaks it would have
         another prediction had another column been dropped.
         """
-        span, n_rows = self.predictor.span, self.design.nobs
-        fitted = np.ones(n_rows, dtype=bool) if self.fitted is None else self.fitted
+        span, fitted = self.predictor.span, self._fitted
         if span.relation is None:
-            return fitted, np.zeros(n_rows, dtype=bool)
+            return fitted, None
         relation = self._by_column(span.relation)
-        now, first, second = (each.times(relation) for each in (observed, before, after))
+        now, first, second = (each.times(relation) for each in (variable.observed, before, after))
         # A derivative's step is small, so its breach is magnified to the variable's own scale.
         gain = 1 if change.step is None else 1e4
         breaks = np.abs(second - first) * gain > span.tolerance
@@ -194,7 +170,35 @@ class IndexModel:
             return fitted, breaks
         stays = np.abs((first + second) / 2 - now) <= span.tolerance
         frozen = ~fitted & stays & (~breaks | (change.step is not None))
-        frozen |= ~np.isfinite(self._index)
-        breach = self._at_rows(span.relation) - now + (first + second) / 2
+        frozen |= ~np.isfinite(self.index)
+        breach = self._breach - now + (first + second) / 2
         live = ~frozen & ~breaks & (np.abs(breach) <= span.tolerance)
         return live, ~live & ~frozen
+
+
+@dataclass(frozen=True, eq=False)
+class _Start:
+    """A nonlinear model before the change, which the switches to every level share."""
+
+    family: Family
+    scenario: Scenario
+    live: Array
+    share: Array  # of each row in its cell's effect
+    part: Array  # of the index, from the scenario's columns
+    index: Array
+
+    @classmethod
+    def of(cls, model: IndexModel, variable: Variable, before: Scenario, live: Array) -> "_Start":
+        assert model.family is not None
+        part, share = before.times(model.coef), variable.cells.shares * live * model.inflation
+        index = np.where(live, model.index, 0) - variable.observed.times(model.coef) + part
+        return cls(model.family, before, live, share, part, index)
+
+    @cached_property
+    def mean(self) -> Array:
+        return self.family.mean(self.index)
+
+    @cached_property
+    def slope(self) -> Array:
+        """Times each row's share."""
+        return self.share * self.family.slope(self.index)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..uncertainty import Uncertainty
+from .columns import Cells
 from .effects import Effect, IndexModel
 from .result import HasMargins
 
@@ -17,7 +18,7 @@ class HasLinearMargins(HasMargins):
     def _index_model(self: Any) -> IndexModel:
         return IndexModel(self._design, self._predictor)
 
-    def _margins_uncertainty(self: Any, effects: Sequence[Effect]) -> Uncertainty:
+    def _margins_uncertainty(self: Any, effects: Sequence[Effect], cells: Cells) -> Uncertainty:
         controls, treatments = self._design.x.names, self._design.d.names
         gradient = np.zeros((len(effects), len(controls) + len(treatments)))
         for row, effect in zip(gradient, effects, strict=True):

@@ -11,12 +11,15 @@ import pandas as pd
 from ...errors import DataError, FormulaError, listing
 from ...formula.values import Factor, as_factor, spell
 from ...model_frame.group_controls import MANY_LEVELS
+from ...numerics.category import in_order
 from ...numerics.matrix import check_memory
 from ...numerics.partitioned import NEEDS_MEMORY, Partitioned
+from ...numerics.rows import Groups
 from ..results import Fit
 from ..uncertainty import Uncertainty
 from .changes import NoEffect, changes, check_variable
-from .effects import Cells, Effect, IndexModel
+from .columns import Cells
+from .effects import Effect, IndexModel
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,7 +65,7 @@ class HasMargins:
     def _index_model(self) -> IndexModel:
         raise NotImplementedError
 
-    def _margins_uncertainty(self, effects: Sequence[Effect]) -> Uncertainty:
+    def _margins_uncertainty(self, effects: Sequence[Effect], cells: Cells) -> Uncertainty:
         raise NotImplementedError
 
     def _margins_notes(self) -> list[str]:
@@ -123,7 +126,7 @@ class HasMargins:
             nobs=int(np.count_nonzero(cells.shares)),
             names=list(found),
             estimates=np.array([effect.estimate for effect in effects]),
-            **self._margins_uncertainty(effects).fields(),
+            **self._margins_uncertainty(effects, cells).fields(),
             roles={"Outcome": [self.outcome]},
             facts=facts,
             _design=design,
@@ -199,16 +202,19 @@ def _cells(model: IndexModel, by: Any) -> tuple[Cells, dict[str, dict[str, Any]]
         return Cells([""], cell, weights / weights.sum()), {"": {}}
     names = [table.check_option("by", n) for n in (by if isinstance(by, list | tuple) else [by])]
     factors: list[Factor] = [as_factor(model.scenarios.in_sample(table.column(n))) for n in names]
-    codes = pd.DataFrame({name: each.codes for name, each in zip(names, factors, strict=True)})
-    counted = (codes >= 0).all(axis=1).to_numpy() & (weights > 0)
-    grouped = codes[counted].groupby(list(codes))
-    if not 0 < grouped.ngroups <= MOST_CELLS:
+    counted = np.logical_and.reduce([weights > 0, *(each.codes >= 0 for each in factors)])
+    rows = np.flatnonzero(counted)
+    grouped = Groups(np.zeros(len(rows), dtype=np.intp), 1)
+    for each in factors:  # in the order of the levels
+        codes, present = in_order(grouped.codes * len(each.levels) + each.codes[rows])
+        grouped = Groups(codes, len(present))
+    if not 0 < grouped.count <= MOST_CELLS:
         raise FormulaError(
-            f"by= forms {grouped.ngroups:,} groups from {listing(names)}, and it takes from 1 to "
+            f"by= forms {grouped.count:,} groups from {listing(names)}, and it takes from 1 to "
             f"{MOST_CELLS}. Add a coarser column to the data, or use at=."
         )
-    cell[counted], groups = grouped.ngroup(), {}
-    for row in np.flatnonzero(counted)[np.unique(cell[counted], return_index=True)[1]]:
+    cell[rows], groups = grouped.codes, {}
+    for row in rows[grouped.examples()]:
         where = {name: f.levels[f.codes[row]] for name, f in zip(names, factors, strict=True)}
         groups[_title(where)] = where
     weights = weights * counted

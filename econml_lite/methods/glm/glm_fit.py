@@ -11,6 +11,7 @@ import pandas as pd
 from ...errors import DataError, FormulaError, check_choice, listing, verb
 from ...formula.values import take
 from ...inference.estimates import Estimates
+from ...inference.margins.columns import Cells
 from ...inference.margins.effects import Effect, IndexModel
 from ...inference.margins.result import HasMargins, MarginsFit
 from ...inference.results import Fit, from_design
@@ -271,14 +272,14 @@ class LikelihoodFit(HasMargins, Fit):
         return self._averages.model
 
     @progress("Marginal effects")
-    def _margins_uncertainty(self, effects: Sequence[Effect]) -> Uncertainty:
+    def _margins_uncertainty(self, effects: Sequence[Effect], cells: Cells) -> Uncertainty:
         n_controls = len(self._rows_left.design.x)
         if self.selected and any(effect.own.max() < n_controls for effect in effects):
             raise FormulaError(
                 "After selection only the treatments' effects are valid. Move the variable before "
                 "the '|'."
             )
-        return self._averages.uncertainty(effects, self._variance)
+        return self._averages.uncertainty(effects, cells, self._variance)
 
     def _margins_notes(self) -> list[str]:
         return self._averages.notes()

@@ -1,25 +1,24 @@
 """What marginal effects need from a nonlinear fit: the rows to average over, and the errors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import groupby
 
 import numpy as np
-from scipy import sparse
 
 from ...errors import plural
 from ...inference.influence import Influence
+from ...inference.margins.columns import Cells
 from ...inference.margins.effects import Effect, IndexModel
 from ...inference.uncertainty import Uncertainty
 from ...inference.variances.base import Variance
 from ...inference.variances.independent import Robust
 from ...inference.variances.information import InverseInformation
-from ...numerics.absorb import absorb
-from ...numerics.rows import Array, Groups, group_sums
-from ...numerics.sparse_matrix import dummies
+from ...numerics.matrix import Matrix
+from ...numerics.rows import Array
 from ...numerics.sparse_regression import SparseRegression
 from ...numerics.swept import Swept
-from .directions import Directions, Levels, lots
+from .directions import Directions, fitted_levels, members, thin_matrix
 from .estimation import Estimate, Remaining
 from .existence import predictor
 from .groups import intercepts, short_categories, slopes_of
@@ -62,6 +61,10 @@ class Averages:
                 found, spare = corrected, np.maximum(groups.sizes - 1 - SLOPE_COST * n_own, 1)
                 inflation[fitted] = (groups.sizes / spare)[groups.codes]
         model = IndexModel(whole, predictor(rows, found), family, fitted, counted, inflation)
+        if correction.method and correction.groups:
+            model = replace(
+                model, groups=members([intercepts(whole)[next(iter(correction.groups))]])
+            )
         return cls(model, rows, found, fitted, correction)
 
     def notes(self) -> list[str]:
@@ -80,7 +83,9 @@ class Averages:
             notes.append("The offset is held fixed.")
         return notes
 
-    def uncertainty(self, effects: Sequence[Effect], variance: Variance) -> Uncertainty:
+    def uncertainty(
+        self, effects: Sequence[Effect], cells: Cells, variance: Variance
+    ) -> Uncertainty:
         """The delta method, through every coefficient and fixed effect.
 
         Most of the error comes from the variable's own coefficients, and that part gets the
@@ -92,63 +97,32 @@ class Averages:
             np.flatnonzero(gradients.any(axis=1)), np.concatenate([each.own for each in effects])
         )
         columns = used + len(self.found.coef) - len(gradients)  # after any intercept
-        found, by_row = self.found.with_errors_for(columns), partial(self._by_row, effects)
-        influence = found.influence(columns, variance)
-        mix = influence.mix @ gradients[used]
-        for lot in lots(len(found.index), len(effects)):
-            mix[:, lot] += influence.regressors.coordinates(by_row(lot))
+        found = self.found.with_errors_for(columns)
+        influence, weights = found.influence(columns, variance), found.weights
+        by_row, regressors = _ByRow(effects, cells, self.fitted), influence.regressors
+        mix = influence.mix @ gradients[used] + regressors.root.T @ by_row.sums(regressors.matrix)
         main = replace(influence, mix=_own_parts(mix, influence, effects, used))
         uncertainty = variance.assess(main)
 
-        directions = Directions.of(replace(influence, mix=mix))
-
         # The errors of the effects, and of any slopes by group, move each row's index too.
-        def per_weight(lot: slice) -> Array:
-            return by_row(lot) / found.weights[:, None]
-
+        directions = Directions.of(replace(influence, mix=mix))
         if isinstance(regression := found.regression, SparseRegression):
-            each_lot = map(per_weight, lots(len(found.index), len(effects)))
-            values = np.hstack([regression.factored.split(each)[0] for each in each_lot])
-            directions = directions.plus(Levels(regression.regressors.columns.to_csr(), values))
+            thin = thin_matrix(regression.columns.to_csr())
+            directions = directions.plus(thin, regression.factored.solve(by_row.sums(thin)))
         elif influence.effects:
-            directions = directions.plus(self._between(per_weight, len(effects), influence.effects))
+            thin = members(influence.effects)
+            known = by_row.over(weights), by_row.sums(thin), by_row.squares_over(weights)
+            directions = directions.plus(thin, fitted_levels(*known, influence.effects, weights))
         covariance = uncertainty.covariance - _sandwich(variance, influence, Directions.of(main))
-        if self.correction.method and self.correction.groups:
+        if self.model.groups is not None:
             # Few rows give an effect a far from linear error, which the groups' spread shows.
-            directions = self._within(directions, list(self.correction.groups.values()))
-            covariance += self._spread_of_groups(effects)
+            directions = directions.within(list(self.correction.groups.values()), weights)
+            parts = np.array([each.parts for each in effects])
+            covariance += parts @ parts.T
         elif not self.correction.groups:
             covariance += self._hidden_in_clusters(directions, influence, variance)
         covariance += _sandwich(variance, influence, directions)
         return replace(uncertainty, covariance=covariance, form=None, source=None)
-
-    def _by_row(self, effects: Sequence[Effect], lot: slice) -> Array:
-        """Some effects' derivatives in each fitted row's index, side by side."""
-        columns = np.zeros((len(effects[lot]), len(self.fitted)))
-        for column, effect in zip(columns, effects[lot], strict=True):
-            column[effect.rows] = effect.by_row
-        return (columns if self.fitted.all() else columns.compress(self.fitted, axis=1)).T
-
-    def _between(
-        self, columns: Callable[[slice], Array], count: int, groups: Sequence[Groups]
-    ) -> Levels:
-        """What the groups explain of `count` columns, which are built a lot at a time."""
-        weights = self.found.weights
-        found = [
-            absorb([columns(lot)], groups, weights).levels for lot in lots(len(weights), count)
-        ]
-        members = sparse.hstack([dummies(each.codes, each.count) for each in groups], format="csr")
-        return Levels(members, np.hstack([np.vstack(each) for each in found]))
-
-    def _within(self, directions: Directions, groups: Sequence[Groups]) -> Directions:
-        members, values = self._between(directions.columns, directions.shape[1], groups)
-        return directions.plus(Levels(members, -values))
-
-    def _spread_of_groups(self, effects: Sequence[Effect]) -> Array:
-        groups = intercepts(self.rows.whole)[next(iter(self.correction.groups))]
-        codes, count = groups.codes, groups.count
-        totals = np.array([group_sums(each.parts, codes[each.rows], count) for each in effects]).T
-        return totals.T @ totals
 
     def _hidden_in_clusters(
         self, directions: Directions, influence: Influence, variance: Variance
@@ -162,10 +136,34 @@ class Averages:
         ]
         if not nested or variance.short_name == "CR1":  # which is to agree with other packages
             return 0.0
-        within, by_row = self._within(directions, nested), Robust("HC1")
+        within, by_row = directions.within(nested, self.found.weights), Robust("HC1")
         added = _sandwich(by_row, influence, directions) - _sandwich(by_row, influence, within)
         grows = np.diag(added) > 0  # rows are not independent, so no error may shrink by this
         return added * np.outer(grows, grows)
+
+
+class _ByRow:
+    """The effects' derivatives in each fitted row's index. One change's cells share an array."""
+
+    def __init__(self, effects: Sequence[Effect], cells: Cells, fitted: Array):
+        self.effects, self.rows = effects, slice(None) if fitted.all() else fitted
+        self.cells = cells.take(self.rows)
+
+    def _changes(self) -> Iterator[tuple[Array, list[int]]]:
+        for _, same in groupby(self.effects, lambda effect: id(effect.by_row)):
+            own = list(same)
+            yield np.asarray(own[0].by_row)[self.rows], [effect.cell for effect in own]
+
+    def sums(self, matrix: Matrix) -> Array:
+        """Of their products with each column: columns x effects."""
+        return np.vstack([self.cells.totals(matrix, each)[at] for each, at in self._changes()]).T
+
+    def over(self, weights: Array) -> Iterator[Array]:
+        for each, at in self._changes():
+            yield from (each / weights * (self.cells.codes == cell) for cell in at)
+
+    def squares_over(self, weights: Array) -> Array:
+        return np.hstack([self.cells.sums(each**2 / weights)[at] for each, at in self._changes()])
 
 
 def _own_parts(mix: Array, influence: Influence, effects: Sequence[Effect], used: Array) -> Array:
@@ -173,12 +171,14 @@ def _own_parts(mix: Array, influence: Influence, effects: Sequence[Effect], used
 
     `influence` is on the coefficients of the `used` columns.
     """
-    own = np.empty_like(mix)
-    for j, effect in enumerate(effects):
-        columns = influence.mix[:, np.searchsorted(used, effect.own)]
+    found, start = np.empty_like(mix), 0
+    for own, same in groupby(effects, lambda effect: effect.own.tolist()):
+        some = slice(start, start + len(list(same)))
+        columns = influence.mix[:, np.searchsorted(used, own)]
         basis = np.linalg.qr(columns[:, columns.any(axis=0)])[0]
-        own[:, j] = basis @ (basis.T @ mix[:, j])
-    return own
+        found[:, some] = basis @ (basis.T @ mix[:, some])
+        start = some.stop
+    return found
 
 
 def _sandwich(variance: Variance, influence: Influence, directions: Directions) -> Array:

@@ -133,15 +133,24 @@ def test_the_plot_has_a_curve_for_each_group(data):
 
 @pytest.mark.parametrize("effects", ["", " + fe(firm)", " + fe(firm) + fe(g)", " + factor(firm)"])
 @pytest.mark.parametrize("verb", ["logit", "poisson"])
-def test_groups_effects_add_up_to_the_whole_when_built_in_lots(verb, effects, data, monkeypatch):
+def test_groups_effects_add_up_to_the_whole(verb, effects, data):
     rows = data.assign(cell=pd.qcut(data.z, 7, labels=False))
     fit = el.fit(f"y ~ t * x + a{effects}", rows, verb, weights="w", vcov="CR1", cluster="firm")
-    whole, at_once = fit.margins("x"), fit.margins("x", by="cell")
-    monkeypatch.setattr("econml_lite.methods.glm.directions.CELLS_AT_ONCE", 2 * len(rows))
-    in_lots = fit.margins("x", by="cell")
+    whole, each = fit.margins("x"), fit.margins("x", by="cell")
     shares = (rows.groupby("cell").w.sum() / rows.w.sum()).to_numpy()
 
-    assert shares @ in_lots.estimates == pytest.approx(whole.estimates[0])
-    assert in_lots.covariance == pytest.approx(at_once.covariance)
+    assert shares @ each.estimates == pytest.approx(whole.estimates[0])
     if verb == "poisson":  # a short panel's logit adds the spread about each cell's own average
-        assert shares @ in_lots.covariance @ shares == pytest.approx(whole.covariance[0, 0])
+        assert shares @ each.covariance @ shares == pytest.approx(whole.covariance[0, 0])
+
+
+@pytest.mark.parametrize("verb", ["ols", "poisson"])
+@pytest.mark.parametrize("terms", ["g * x", "g + g:x", "g + I(g == 2):x", "g + i(g, x, ref=1)"])
+def test_every_levels_switch_is_the_comparison_of_two_values(verb, terms, data):
+    """The levels share their columns, unless the category also enters in some other way."""
+    rows = data.assign(g=pd.Categorical(data.firm.astype("category").cat.codes % 5))
+    fit = el.fit(f"y ~ {terms} + z", rows, verb, weights="w", cluster="firm")
+    every, one = (fit.margins(asked, at={"z": 1}, by="t") for asked in ("g", {"g": (0, 2)}))
+
+    np.testing.assert_allclose(every.estimates[2:4], one.estimates)
+    np.testing.assert_allclose(every.se[2:4], one.se)
