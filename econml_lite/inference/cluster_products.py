@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from ..numerics.leave_out import Cells
+from ..numerics.leave_out import Cells, LeftOut, alike
 from ..numerics.progress import tracked
 from ..numerics.rows import Array
 
@@ -32,19 +32,18 @@ class Products:
     cells: Cells | None = None
 
     @classmethod
+    def of(cls, left: LeftOut, signs: Array) -> "Products":
+        return cls(left.squares(), left.reach, signs, left.cells)
+
+    @classmethod
     def joined(cls, batches: Sequence["Products"]) -> "Products":
         if len(batches) == 1:
             return batches[0]
         own, reach = (
             np.concatenate(x) for x in zip(*((b.own, b.reach) for b in batches), strict=True)
         )
-        cells = None
-        if each := [batch.cells for batch in batches if batch.cells]:
-            sizes, levels, values, n_levels = zip(*each, strict=True)
-            cells = Cells(
-                np.concatenate(sizes), np.concatenate(levels), np.vstack(values), n_levels[0]
-            )
-        return cls(own, reach, batches[0].signs, cells)
+        cells = [batch.cells for batch in batches if batch.cells]
+        return cls(own, reach, batches[0].signs, Cells.joined(cells) if cells else None)
 
     @property
     def count(self) -> int:
@@ -69,8 +68,8 @@ class Products:
         yield self.combined(combinations)
 
     def moments(self, combinations: Array, variances: Array) -> Array:
-        tally = Tally(self.count, variances)
-        tally.add(self.combined(combinations))
+        tally, found = Tally(self.count, variances, self.signs), self.combined(combinations)
+        tally.add(np.einsum("gii->gi", found.own), found.reach, found.cells)
         return tally.moments()
 
     def blocks(self) -> Array:
@@ -107,26 +106,23 @@ def spread_in_passing(batches: Iterable[Products]) -> float:
     """
     generator, own, draws = np.random.default_rng(0), 0.0, 0
     for batch in batches:
-        (count, width, k), cells, blocks = batch.reach.shape, batch.cells, batch.blocks()
+        (count, width, k), cells = batch.reach.shape, batch.cells
+        same = _signed_gram(batch.reach.mT, batch.signs)  # a cluster with itself is no pair
         if not draws:
             signs = np.r_[batch.signs, -np.ones(cells.n_levels if cells else 0)]
             draws = int(np.clip(MOST_CELLS // (len(signs) * k), FEWEST_DRAWS, MOST_DRAWS))
             sums = np.zeros((draws, len(signs), k))
             traces, neighbours = np.zeros((draws, draws)), np.zeros((draws - 1, k, k))
-        own += spread_of(blocks)
+        own += spread_of(batch.own + same)
         flips = generator.choice([-1.0, 1.0], (count, draws)).T
         sums[:, :width] += np.tensordot(flips, batch.reach, 1)
-        same = _signed_gram(batch.reach.mT, batch.signs)  # a cluster with itself is no pair
         if cells:
-            clusters, each = cells.clusters, np.split(cells.values, np.cumsum(cells.sizes[:-1]))
-            same -= np.array([values.T @ values for values in each])
-            places, shape = (
-                (cells.levels, np.arange(len(clusters))),
-                (cells.n_levels, len(clusters)),
-            )
-            table = sparse.csc_array((np.ones(len(clusters)), places), shape)
-            for total, flip in zip(sums, flips, strict=True):
-                total[width:] += table @ (cells.values * flip[clusters, None])
+            for own_same, values in zip(same, cells.by_cluster(), strict=True):
+                own_same -= values.T @ values
+            order, signed = np.argsort(cells.levels), flips.T[cells.clusters]
+            for levels, at, real in alike(np.bincount(cells.levels), draws, k):
+                in_levels = (signed[order[at]] * real[:, :, None]).mT @ cells.values[order[at]]
+                sums[:, width + levels] += in_levels.swapaxes(0, 1)
         traces -= flips * np.einsum("gii->g", same) @ flips.T
         neighbours -= np.tensordot(flips[1:] * flips[:-1], same, 1)
     signed = sums * signs[:, None]
@@ -139,23 +135,23 @@ def spread_in_passing(batches: Iterable[Products]) -> float:
 class Tally:
     """For estimates taken one by one: V's mean, and half its variance, in units of `variances`."""
 
-    def __init__(self, count: int, variances: Array):
-        self.count, self.unit = count, np.where(variances > 0, variances, 1)
+    def __init__(self, count: int, variances: Array, signs: Array):
+        self.count, self.unit, self.signs = count, np.where(variances > 0, variances, 1), signs
         self.mean, self.squares = np.zeros((2, len(variances)))
         self.waiting: list[tuple[Array, Cells | None]] = []
         self.grams: Array | float = 0.0
         self.unsummed: list[Array] = []
 
-    def add(self, batch: Products) -> None:
-        self.signs = batch.signs
-        reach = np.empty((len(self.unit), *batch.reach.shape[:2]))  # each estimate's in one piece
-        np.multiply(batch.reach.transpose(2, 0, 1), self.unit[:, None, None] ** -0.5, out=reach)
+    def add(self, own: Array, by_cluster: Array, cells: Cells | None) -> None:
+        """The parts of some clusters' `Products`, with only the diagonal of `own`."""
+        reach = np.empty((len(self.unit), *by_cluster.shape[:2]))  # each estimate's in one piece
+        np.multiply(by_cluster.transpose(2, 0, 1), self.unit[:, None, None] ** -0.5, out=reach)
         shared = reach**2 @ self.signs
-        blocks = np.einsum("gii->ig", batch.own) / self.unit[:, None] + shared
+        blocks = own.T / self.unit[:, None] + shared
         self.mean += blocks.sum(axis=1)
         self.squares += np.vecdot(blocks, blocks)
-        if batch.cells or self.count <= max(len(self.signs), PAIRWISE_CLUSTERS):
-            self.waiting.append((reach, batch.cells))
+        if cells or self.count <= max(len(self.signs), PAIRWISE_CLUSTERS):
+            self.waiting.append((reach, cells))
         else:  # the sum over all pairs is then quicker from the columns' side, and needs no storage
             self.unsummed.append(reach)
             self.squares -= np.vecdot(shared, shared)
@@ -273,4 +269,5 @@ def _bound_between(reach: Array, signs: Array) -> float:
 
 def spread_of(blocks: Array) -> float:
     """What these m_g'm_h add to the total variance of V's entries."""
-    return (np.einsum("...ii->...", blocks) ** 2).sum() + (blocks * blocks.mT).sum()
+    traces = np.einsum("...ii->...", blocks)
+    return np.vdot(traces, traces) + np.einsum("...ij,...ji->...", blocks, blocks).sum()

@@ -12,16 +12,18 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ..numerics.category import Category
+from ..numerics.combined import are_lean, combined, together
 from ..numerics.grouped_gram import grouped_gram
-from ..numerics.leave_out import LOT, Batch, ByGrams, ByRows, alike, in_batches, turned
+from ..numerics.leave_out import Batch, ByGrams, alike, by_rows, in_batches, turned
 from ..numerics.leave_out_refits import ByRefits
-from ..numerics.level_tables import LevelTables
+from ..numerics.level_tables import LOT, LevelTables
 from ..numerics.matrix import Matrix, check_memory
 from ..numerics.partitioned import Partitioned
 from ..numerics.rows import Array, Groups, side_by_side, take_rows, weighted
 from .influence import Orthonormal
 
 UNSEEN_SHARE = 1e-6
+ROWS_PER_COLUMN = 2  # with fewer, a cluster's rows are turned more quickly than its Gram matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +70,10 @@ class ClusteredRegression:
         return self.rank * (1 + n_chosen if self.refitted else 1)
 
     def padded(self, mix: Array) -> Array:
-        """Combinations of the regressors, as combinations of all the columns."""
+        """Combinations of the regressors, as the `mix` that a batch takes."""
         if self.turn is not None:
             return self.turn @ mix
-        return np.vstack([np.zeros((self.n_levels + self.rank - len(mix), mix.shape[1])), mix])
+        return np.vstack([np.zeros((self.rank - len(mix), mix.shape[1])), mix])
 
     def sums(self, values: Array) -> Array:
         """Q'Wv within each cluster, for the spans."""
@@ -81,18 +83,25 @@ class ClusteredRegression:
 
     def unseen(self, chosen: Array, mix: Array, residual: Array) -> Array:
         """Which estimates have a part that only one of the `chosen` clusters knows about."""
-        found = np.zeros(mix.shape[1], dtype=bool)
-        for _, batch in self.batches(chosen, side_by_side(residual), 1, len(found) > LOT):
+        k = mix.shape[1]
+        found, lot = np.zeros(k, dtype=bool), min(k, LOT)
+        for _, batch in self.batches(chosen, side_by_side(residual), 1, lot, k > lot):
             if not batch.may_be_singular:
                 continue
-            for start in range(0, len(found), LOT):
-                some = mix[:, start : start + LOT]
+            for start in range(0, k, lot):
+                some = mix[:, start : start + lot]
                 alone = batch.of(self.padded(some)).alone
-                found[start : start + LOT] |= is_unseen(alone, (some**2).sum(axis=0))
+                found[start : start + lot] |= is_unseen(alone, (some**2).sum(axis=0))
         return found
 
     def batches(
-        self, chosen: Array, outcomes: Array, power: float, reused: bool, known: Array | None = None
+        self,
+        chosen: Array,
+        outcomes: Array,
+        power: float,
+        n_directions: int,
+        reused: bool,
+        known: Array | None = None,
     ) -> Iterator[tuple[Array, Batch]]:
         """The `chosen` clusters, some at a time, each in the smallest space that holds it.
 
@@ -100,25 +109,31 @@ class ClusteredRegression:
         """
         parts = [*(span.matrix for span in self.spans), Matrix.of(outcomes)]
         root = block_diag(self.root, np.eye(outcomes.shape[1]))
-        small = chosen & (self.clusters.sizes < self.rank)
+        few_rows = self.rank * (ROWS_PER_COLUMN if known is None else 1)
+        small = chosen & (self.clusters.sizes < few_rows)
         if self.levels or self.refitted or isinstance(outcomes, Partitioned):
             small[:] = False
-        if len(members := np.flatnonzero(chosen & ~small)):
-            codes = self._positions(members)
-            grams = self._grams(members, codes, parts, known)
-            pieces = codes, parts, root, self.weights, grams, self.rank, power
-            if self.refitted:
-                yield members, ByRefits(self.refitted, *pieces)
-            elif self.levels:
-                for some, batch in self.levels.batches(*pieces):
-                    yield members[some], batch
-            else:
-                for run in in_batches(len(members), len(root) ** 2):
-                    own = turned(grams[run], root)
-                    yield members[run], ByGrams(own, self.rank, power, reused)
         if small.any():
-            for clusters, rows in self._padded_rows(small, parts, root):
-                yield clusters, ByRows(rows, self.rank, power, reused)
+            for clusters, rows in self._padded_rows(small, parts, root, n_directions):
+                yield clusters, by_rows(rows, self.rank, power, reused)
+        if not len(members := np.flatnonzero(chosen & ~small)):
+            return
+        codes = self._positions(members)
+        # Sparse columns are combined anyway, so it costs nothing to make them orthonormal too.
+        is_direct = are_lean(parts) and known is None and not (self.levels or self.refitted)
+        if is_direct:
+            parts = [combined(together(parts), root)]
+        grams = self._grams(members, codes, parts, known)
+        pieces = codes, parts, root, self.weights, grams, self.rank, power
+        if self.refitted:
+            yield members, ByRefits(self.refitted, *pieces)
+        elif self.levels:
+            for some, batch in self.levels.batches(*pieces):
+                yield members[some], batch
+        else:
+            for run in in_batches(len(members), len(root) * max(len(root), n_directions)):
+                own = grams[run] if is_direct else turned(grams[run], root)
+                yield members[run], ByGrams(own, self.rank, power, reused)
 
     def _positions(self, members: Array) -> Array:
         """Each row's cluster, as a position among `members`. The others come one past the last."""
@@ -138,7 +153,7 @@ class ClusteredRegression:
         return grouped_gram(parts, self.weights, codes, len(members), known)
 
     def _padded_rows(
-        self, chosen: Array, parts: Sequence[Matrix], root: Array
+        self, chosen: Array, parts: Sequence[Matrix], root: Array, n_directions: int = 1
     ) -> Iterator[tuple[Array, Array]]:
         """Clusters of about one size, with their rows of Q and of the outcomes."""
         codes, sizes = self.clusters.codes, self.clusters.sizes * chosen
@@ -147,7 +162,7 @@ class ClusteredRegression:
         parts = [part.take(members) for part in parts]
         roots = np.split(root, np.cumsum([part.n_columns for part in parts[:-1]]))
         scale = np.ones(len(members)) if self.weights is None else np.sqrt(self.weights[members])
-        for clusters, at, real in alike(sizes, LOT // 8, len(root)):
+        for clusters, at, real in alike(sizes, n_directions, len(root)):
             rows = np.zeros((at.size, root.shape[1]))
             for part, own in zip(parts, roots, strict=True):
                 used = np.flatnonzero(own.any(axis=0))
@@ -159,4 +174,4 @@ class ClusteredRegression:
 
 def is_unseen(alone: Array, variances: Array) -> Array:
     """Which estimates have a part that only one cluster knows about."""
-    return (np.einsum("gii->gi", alone) > UNSEEN_SHARE * variances).any(axis=0)
+    return (np.einsum("gzi,gzi->gi", alone, alone) > UNSEEN_SHARE * variances).any(axis=0)

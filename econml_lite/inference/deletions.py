@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.leave_out import LOT, Batch
+from ..numerics.leave_out import Batch, LeftOut
 from ..numerics.leave_out_refits import PoorlyLinked
 from ..numerics.leave_out_stages import TwoStages
+from ..numerics.level_tables import LOT
 from ..numerics.matrix import Matrix
 from ..numerics.progress import progress
 from ..numerics.rows import Array, Groups, side_by_side, sums_of_squares, weighted
@@ -65,7 +66,7 @@ class Deletions:
         """With the batches kept, if k estimates take several lots or the batches are refits."""
         if k <= self._lot and not self.regression.refitted:
             return self
-        options, ready = (self.outcomes, self.power, True, self.known), []
+        options, ready = (self.outcomes, self.power, min(k, self._lot), True, self.known), []
         with progress("Cluster jackknife", 0 if self.regression.refitted else self.count) as task:
             for at, batch in self.regression.batches(self.chosen, *options):
                 ready.append((at, batch))
@@ -86,48 +87,49 @@ class Deletions:
 
     @property
     def _lot(self) -> int:
-        """How many combinations to take at once. Every lot repeats the work on the instruments."""
-        width = self.regression.n_reached(self.count)
-        fitting = int(np.clip(MOST_LOT_CELLS // (min(self.count, width) * width), 1, LOT))
-        return max(fitting, len(self.stages.totals)) if self.stages else fitting
+        """How many combinations to take at once."""
+        width = len(self._signs)
+        fitting = max(MOST_LOT_CELLS // (min(self.count, width) * width), 1)
+        return min(fitting, LOT) if self.regression.levels else fitting
 
-    def effects(self, combinations: Array, with_moments: bool = True) -> Effects:
-        """For the combinations in the rows."""
-        k, lot, count = len(combinations), self._lot, self.count
+    def effects(self, combinations: Array | None = None, with_moments: bool = True) -> Effects:
+        """For the combinations in the rows, or else for the estimates themselves."""
+        directions = self.mix if combinations is None else self._directions(combinations)
+        k, lot, count = directions.shape[1], self._lot, self.count
         changes, moments = np.zeros((len(self.chosen), k)), np.zeros((2, k))
-        if k > lot and with_moments and (found := self._of_levels(combinations)):
+        if k > lot and with_moments and (found := self._of_levels(directions)):
             return found
+        combinations = np.eye(k) if combinations is None else combinations
         alone, kept = np.zeros(k, dtype=bool), []
         columns = len(self._signs) + min(self.regression.n_levels, len(self.outcomes) / count)
-        keep = with_moments and k <= lot and count * (columns + k) * k <= MOST_KEPT_CELLS
+        keep = with_moments and k <= min(lot, LOT) and count * (columns + k) * k <= MOST_KEPT_CELLS
         with progress("Cluster jackknife", k * count) as task:
             for start in range(0, k, lot):
                 some = slice(start, start + lot)
-                directions = self._directions(combinations[some])
-                variances = (directions**2).sum(axis=0)
-                tally = Tally(count, variances)
-                for at, moved, lost, products in self._terms(combinations[some], directions):
-                    changes[at, some] = moved
-                    alone[some] |= is_unseen(lost, variances)
+                variances = (directions[:, some] ** 2).sum(axis=0)
+                tally = Tally(count, variances, self._signs)
+                for at, left in self._left_out(combinations[some], directions[:, some]):
+                    changes[at, some] = left.products[:, :, 0]
+                    alone[some] |= is_unseen(left.alone, variances)
                     if with_moments:
-                        tally.add(products)
+                        tally.add(left.own_squares(), left.reach, left.cells)
                     if keep:
-                        kept.append(products)
-                    task.advance(moved.size)
+                        kept.append(Products.of(left, self._signs))
+                    task.advance(len(at) * len(variances))
                 if with_moments:
                     moments[:, some] = tally.moments()
         return Effects(changes, alone, moments, Products.joined(kept) if keep else None)
 
-    def _of_levels(self, combinations: Array) -> Effects | None:
+    def _of_levels(self, directions: Array) -> Effects | None:
         """The same in one lot, if these are the coefficients of a category's own levels."""
         regression = self.regression
         if not self.ready or regression.turn is None or self.stages or self.power != 1:
             return None
-        mix = regression.padded(self._directions(combinations))
+        mix = regression.padded(directions)
         if not (found := LevelCoefficients.of(mix, regression.n_levels, self.count)):
             return None
         clusters, batches = zip(*self.ready, strict=True)
-        changes = np.zeros((len(self.chosen), len(combinations)))
+        changes = np.zeros((len(self.chosen), mix.shape[1]))
         changes[np.concatenate(clusters)], alone, moments = found.effects(batches)
         return Effects(changes, alone, moments, None)
 
@@ -138,28 +140,20 @@ class Deletions:
         return Products.joined(list(self.in_batches(combinations)))
 
     def in_batches(self, combinations: Array) -> Iterator[Products]:
-        for *_, products in self._terms(combinations, self._directions(combinations)):
-            yield products
+        for _, left in self._left_out(combinations, self._directions(combinations)):
+            yield Products.of(left, self._signs)
 
     def _directions(self, combinations: Array) -> Array:
         used = np.flatnonzero(combinations.any(axis=0))
         return self.mix[:, used] @ combinations[:, used].T
 
-    def _terms(
-        self, combinations: Array, directions: Array
-    ) -> Iterator[tuple[Array, Array, Array, Products]]:
-        """For each batch: its clusters, the changes, what each alone knows, and the products."""
-        regression, stages, signs = self.regression, self.stages, self._signs
-        mix = regression.padded(stages.directions(combinations.T) if stages else directions)
-        options = self.outcomes, self.power, False, self.known
+    def _left_out(self, combinations: Array, directions: Array) -> Iterator[tuple[Array, LeftOut]]:
+        """Each batch's clusters, and what leaving them out does."""
+        regression, stages = self.regression, self.stages
+        mix = directions if stages else regression.padded(directions)
+        options = self.outcomes, self.power, len(combinations), False, self.known
         for at, batch in self.ready or regression.batches(self.chosen, *options):
-            left = batch.of(mix)
-            reach = left.reach
-            if stages:
-                left, remixed = stages.refit(left, combinations.T)
-                reach = np.concatenate([left.reach, remixed], axis=1)
-            products = Products(left.squares, reach, signs, left.cells)
-            yield at, left.products[:, :, 0], left.alone, products
+            yield at, stages.leave_out(batch, combinations.T) if stages else batch.of(mix)
 
 
 def _two_stages(

@@ -5,6 +5,7 @@ and combined afterwards.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import pairwise, starmap
 
 import numpy as np
@@ -122,6 +123,16 @@ class Combined(Matrix):
         return Combined(join_sparse(one, other), block_diag(one_mix, other_mix), shift)
 
 
+def are_lean(parts: Sequence[Matrix]) -> bool:
+    """Whether most of their columns are."""
+    return 2 * sum(p.n_columns for p in parts if p.is_lean) > sum(p.n_columns for p in parts)
+
+
+def together(parts: Sequence[Matrix]) -> Combined:
+    """The parts side by side, with every intercept."""
+    return reduce(Combined._join, parts[1:], Combined(*_source_and_mix(parts[0])))
+
+
 def factors_by_group(
     parts: Sequence[Matrix], codes: Array, count: int, weights: Array | None
 ) -> Iterator[tuple[Array, Array]]:
@@ -129,10 +140,7 @@ def factors_by_group(
 
     They have a row only for the source's columns that the group has. Later codes are left out.
     """
-    source, mix = _source_and_mix(parts[0])
-    for part in parts[1:]:
-        both = Combined._join(Combined(source, mix), part)
-        source, mix = both.source, both.mix
+    source, mix = _source_and_mix(together(parts))
     dense, thin, width = source.dense, source.thin, source.thin.shape[1]
     cells, keys = in_order(
         codes.astype(np.intp).repeat(np.diff(thin.indptr)) * width + thin.indices

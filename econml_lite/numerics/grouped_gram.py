@@ -8,7 +8,7 @@ from math import ceil
 
 import numpy as np
 
-from .combined import factors_by_group
+from .combined import are_lean, factors_by_group
 from .matrix import Matrix, check_memory
 from .partitioned import summed
 from .rows import (
@@ -105,9 +105,9 @@ def _row_by_row(parts: Sequence[Matrix], weights: Array | None, codes: Array, co
             grams[:, i, j] = grams[:, j, i] = np.bincount(codes, products, count + 1)[:count]
         return grams
 
-    is_lean = sum(part.n_columns for part in parts if part.is_lean) > width / 2
-    if is_lean and 0 < count * width <= len(codes) / 2:
-        return np.array([a.T @ b for a, b in factors_by_group(parts, codes, count, weights)])
+    if are_lean(parts) and 0 < count * width <= len(codes):
+        each = (a.T @ b for a, b in factors_by_group(parts, codes, count, weights))
+        return np.fromiter(each, np.dtype((float, (width, width))), count)
 
     in_runs = _one_run_each(codes, count)  # as in a sorted panel
     most = max(BLOCK_CELLS // width, 1)

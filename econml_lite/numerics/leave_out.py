@@ -10,16 +10,17 @@ one large category, and `leave_out_refits` with several. `leave_out_stages` turn
 answers into that of 2SLS.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from . import lapack
 from .rows import Array
+from .threads import one_thread
 
 BATCH_CELLS = 2**19
-LOT = 32  # estimates at a time, since all of them for every cluster may not fit in memory
 LEVERAGE_OF_ONE = 1 - 1e-7
 LEAST_ROOM = 1e-4  # below one, for a leverage that needs no eigenvalues
 MANY_DIRECTIONS = 8  # with one for every eight columns, solving beats a series
@@ -36,24 +37,48 @@ class Cells(NamedTuple):
     values: Array  # one row for each of those, and a column for each direction
     n_levels: int
 
+    @classmethod
+    def joined(cls, batches: Sequence["Cells"]) -> "Cells":
+        sizes, levels, values, n_levels = zip(*batches, strict=True)
+        return cls(np.concatenate(sizes), np.concatenate(levels), np.vstack(values), n_levels[0])
+
     @property
     def clusters(self) -> Array:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
+    def by_cluster(self) -> list[Array]:
+        return np.split(self.values, np.cumsum(self.sizes[:-1]))
+
     def times(self, mixes: Array) -> "Cells":
-        """With each cluster's directions combined in its own way."""
-        each = np.split(self.values, np.cumsum(self.sizes[:-1]))
-        return self._replace(values=np.concatenate(list(map(np.matmul, each, mixes))))
+        return self._replace(values=np.concatenate(list(map(np.matmul, self.by_cluster(), mixes))))
 
 
 class LeftOut(NamedTuple):
     """For some directions r, which are the columns of Q times `mix`."""
 
     products: Array  # u'v, for each outcome v
-    squares: Array  # u'u, less the squares of any `cells`
+    factors: Sequence[tuple[Array, Array]]  # pairs A, B whose A'B add up to `squares`
     reach: Array  # Q_g'u
-    alone: Array  # r'r, for the part of r that no other cluster has anything to say about
+    alone: Array  # coordinates of the part of r that no other cluster has anything to say about
     cells: Cells | None = None  # Q_g'u for a category's columns, which `reach` then omits
+
+    def squares(self) -> Array:
+        """u'u, less the squares of any `cells`."""
+        return reduce(np.add, (left.mT @ right for left, right in self.factors))
+
+    def own_squares(self) -> Array:
+        """The diagonal of that."""
+        return reduce(np.add, (_column_products(*pair) for pair in self.factors))
+
+    def times(self, mixes: Array) -> "LeftOut":
+        """With each cluster's directions combined in its own way."""
+        return LeftOut(
+            mixes.mT @ self.products,
+            [(left @ mixes, right @ mixes) for left, right in self.factors],
+            self.reach @ mixes,
+            self.alone @ mixes,
+            self.cells and self.cells.times(mixes),
+        )
 
 
 class Batch(Protocol):
@@ -63,27 +88,37 @@ class Batch(Protocol):
     def may_be_singular(self) -> bool:
         """Whether the regression might lose a column without one of them."""
 
-    def of(self, mix: Array) -> LeftOut: ...
+    def of(self, mix: Array) -> LeftOut:
+        """Each cluster may have a `mix` of its own. It needs no rows for levels that it omits."""
+
+    def shortened(self, count: int) -> tuple["Batch", Array]:
+        """With the last `count` columns as outcomes, before the others; and Q_g'v for those."""
 
 
 class ByGrams:
     """For clusters with many rows, from the Gram matrices of Q_g beside the outcomes."""
 
     def __init__(self, grams: Array, rank: int, power: float, reused: bool):
+        self.grams, self.rank = grams, rank
         self.hat, self.outcomes = grams[:, :rank, :rank], grams[:, :rank, rank:]
         self.stretch = Stretch(self.hat, power, reused)
         self.may_be_singular = self.stretch.may_be_singular
 
     def of(self, mix: Array) -> LeftOut:
-        coef, alone = self.stretch(np.broadcast_to(mix, (len(self.hat), *mix.shape)))
-        reach = self.hat @ coef
-        return LeftOut(coef.mT @ self.outcomes, coef.mT @ reach, reach, alone)
+        coef, alone = self.stretch(mix)
+        is_inverse = self.stretch.power == 1 and not alone.size  # so that (I - hat) coef is mix
+        reach = coef - mix if is_inverse else self.hat @ coef
+        return LeftOut(coef.mT @ self.outcomes, [(coef, reach)], reach, alone)
+
+    def shortened(self, count: int) -> tuple[Batch, Array]:
+        return ByGrams(self.grams, self.rank - count, 1, False), self.outcomes
 
 
 class ByRows:
     """For clusters with fewer rows than regressors, from Q_g beside the outcomes."""
 
     def __init__(self, rows: Array, rank: int, power: float, reused: bool):
+        self.rows, self.rank = rows, rank
         self.basis, self.outcomes = rows[:, :, :rank], rows[:, :, rank:]
         self.stretch = Stretch(self.basis @ self.basis.mT, power, reused)
         self.may_be_singular = self.stretch.may_be_singular
@@ -91,7 +126,17 @@ class ByRows:
     def of(self, mix: Array) -> LeftOut:
         adjusted, alone = self.stretch(self.basis @ mix)
         reach = self.basis.mT @ adjusted
-        return LeftOut(adjusted.mT @ self.outcomes, adjusted.mT @ adjusted, reach, alone)
+        return LeftOut(adjusted.mT @ self.outcomes, [(adjusted, adjusted)], reach, alone)
+
+    def shortened(self, count: int) -> tuple[Batch, Array]:
+        return by_rows(self.rows, self.rank - count, 1, False), self.basis.mT @ self.outcomes
+
+
+def by_rows(rows: Array, rank: int, power: float, reused: bool) -> Batch:
+    """From Q_g beside the outcomes, in the smaller of the two spaces."""
+    if rows.shape[1] < rank:
+        return ByRows(rows, rank, power, reused)
+    return ByGrams(rows.mT @ rows, rank, power, reused)
 
 
 class Stretch:
@@ -100,22 +145,23 @@ class Stretch:
     def __init__(self, hat: Array, power: float, reused: bool):
         self.power, self.reused, self.matrix = power, reused, hat
         if reused:
-            identity = np.broadcast_to(np.eye(hat.shape[1]), hat.shape)
-            self.matrix, self.singular, self.null = _inverse_power(hat, identity, power)
+            self.matrix, self.singular, self.null = _inverse_power(hat, np.eye(hat.shape[1]), power)
         self.may_be_singular = not reused or len(self.singular) > 0
 
     def __call__(self, start: Array) -> tuple[Array, Array]:
-        """The product, and the Gram matrix of the part of `start` that I - hat maps to zero."""
+        """The product, and the coordinates of the part of `start` that I - hat maps to zero."""
+        start = _for_each(self.matrix, start)
         if self.reused:
             total, singular, null = self.matrix @ start, self.singular, self.null
         else:
             total, singular, null = _inverse_power(self.matrix, start, self.power)
-        alone, along = (
-            np.zeros((len(start), start.shape[2], start.shape[2])),
-            null @ start[singular],
-        )
-        alone[singular] = along.mT @ along
+        alone = np.zeros((len(start), null.shape[1], start.shape[2]))
+        alone[singular] = null @ start[singular]
         return total, alone
+
+
+def _for_each(clusters: Array, columns: Array) -> Array:
+    return np.broadcast_to(columns, (len(clusters), *columns.shape[-2:]))
 
 
 def turned(grams: Array, root: Array) -> Array:
@@ -143,10 +189,14 @@ def alike(sizes: Array, more_rows: int, width: int) -> Iterator[tuple[Array, Arr
 
 def _inverse_power(hat: Array, start: Array, power: float) -> tuple[Array, Array, Array]:
     """(I - hat)^-power times `start`, the clusters where it is singular, and their null spaces."""
+    start = _for_each(hat, start)
     if power == 1 and MANY_DIRECTIONS * start.shape[2] > hat.shape[1]:
         total, unsettled = _by_solving(hat, start)
     else:
         total, unsettled = _by_series(hat, start, power)
+        if power == 1:
+            total[unsettled], still = _by_solving(hat[unsettled], start[unsettled])
+            unsettled = unsettled[still]
     leverage, vectors = np.linalg.eigh(hat[unsettled])
     is_one = leverage >= LEVERAGE_OF_ONE
     room = np.where(is_one, np.inf, 1 - leverage)[:, :, None]
@@ -158,12 +208,12 @@ def _inverse_power(hat: Array, start: Array, power: float) -> tuple[Array, Array
 def _by_series(hat: Array, start: Array, power: float) -> tuple[Array, Array]:
     """Most clusters have little leverage, so the binomial series soon ends. Names the others."""
     total, term = start.copy(), start
-    floor = SERIES_TOLERANCE**2 * _squared_lengths(start)
+    floor = SERIES_TOLERANCE**2 * _column_products(start, start)
     for j in range(SERIES_TERMS):
         term = hat @ term
         term *= (power + j) / (j + 1)
         total += term
-        unsettled = np.flatnonzero((_squared_lengths(term) > floor).any(axis=1))
+        unsettled = np.flatnonzero((_column_products(term, term) > floor).any(axis=1))
         if len(unsettled) <= len(hat) // 50:
             break
     return total, unsettled
@@ -180,11 +230,12 @@ def _by_solving(hat: Array, start: Array) -> tuple[Array, Array]:
     if len(identity) < ONE_BY_ONE:
         return np.linalg.solve(room, start), np.array(unsettled, dtype=np.intp)
     total = np.empty(start.shape)
-    for own, right, out in zip(room, start, total, strict=True):
-        root = lapack.dtrtri(lapack.dpotrf(own.T, overwrite_a=True)[0], overwrite_c=True)[0]
-        np.matmul(root, root.T @ right, out=out)
+    with one_thread():  # once, and not at each call of LAPACK
+        for own, right, out in zip(room, start, total, strict=True):
+            root = lapack.dtrtri(lapack.dpotrf(own.T, overwrite_a=True)[0], overwrite_c=True)[0]
+            np.matmul(root, root.T @ right, out=out)
     return total, np.array(unsettled, dtype=np.intp)
 
 
-def _squared_lengths(columns: Array) -> Array:
-    return np.einsum("gij,gij->gj", columns, columns)
+def _column_products(left: Array, right: Array) -> Array:
+    return np.einsum("gij,gij->gj", left, right)

@@ -10,7 +10,7 @@ from math import ceil
 import numpy as np
 from scipy import special
 
-from .leave_out import LEVERAGE_OF_ONE, Cells, LeftOut, Stretch
+from .leave_out import LEVERAGE_OF_ONE, Batch, ByGrams, Cells, LeftOut
 from .rows import Array
 
 DIGITS = 14  # of the quadrature for a square root
@@ -41,13 +41,14 @@ class ByLevels:
         self.sums, self.grams, self.cross = sums, grams[:, :rank], sums[:, :, :rank]
         self.lone = shares >= LEVERAGE_OF_ONE  # a level inside one cluster leaves with it
         self.room = np.where(self.lone, np.inf, 1 - shares)[:, :, None]
-        self.stretch = Stretch(self._swept(self.room), 1, reused=True)
+        self.rest = ByGrams(self._swept(self.room), rank, 1, reused=True)
+        self.stretch = self.rest.stretch
         self.may_be_singular = self.stretch.may_be_singular or bool(self.lone.any())
         self.nodes = [] if power == 1 else self._nodes()
 
     def _swept(self, room: Array) -> Array:
-        """The other columns' leverage, once the levels are estimated without the cluster."""
-        return self.grams[:, :, : self.rank] + self.cross.mT @ (self.cross / room)
+        """The `grams`, once the levels are estimated without the cluster."""
+        return self.grams + self.cross.mT @ (self.sums / room)
 
     def _nodes(self) -> list[tuple[float, Array, Array]]:
         """A square root cannot be swept, but it is a weighted sum of inverses that can."""
@@ -57,21 +58,23 @@ class ByLevels:
         nodes = []
         for shift, weight in zip(*inverse_root_rule(1 / max(bound, 2)), strict=True):
             room = self.room + shift
-            nodes.append((weight, room, np.linalg.inv((1 + shift) * identity - self._swept(room))))
+            hat = self._swept(room)[:, :, : self.rank]
+            nodes.append((weight, room, np.linalg.inv((1 + shift) * identity - hat)))
         return nodes
 
     def of(self, mix: Array) -> LeftOut:
-        on_levels, on_rest = mix[: self.n_levels][self.levels], mix[self.n_levels :]
-        of_rest, alone = self.stretch(on_rest + self.cross.mT @ (on_levels / self.room))
-        if self.lone.any():
-            lost = on_levels * self.lone[:, :, None]
-            alone += lost.mT @ lost
+        on_rest, on_levels = mix[..., -self.rank :, :], None
+        if mix.shape[-2] > self.rank:
+            on_levels = mix[self.levels]
+        of_rest, alone = self.stretch(self._start(on_levels, on_rest, self.room))
+        if on_levels is not None and self.lone.any():
+            alone = np.concatenate([alone, on_levels * self.lone[:, :, None]], axis=1)
         if self.nodes:
-            of_levels, of_rest = np.zeros(on_levels.shape), np.zeros(of_rest.shape)
+            of_levels, of_rest = np.zeros((*self.levels.shape, mix.shape[-1])), 0 * of_rest
         else:
             of_levels = self._of_levels(on_levels, of_rest, self.room)
         for weight, room, inverse in self.nodes:
-            part = inverse @ (on_rest + self.cross.mT @ (on_levels / room))
+            part = inverse @ self._start(on_levels, on_rest, room)
             of_levels += weight * self._of_levels(on_levels, part, room)
             of_rest += weight * part
 
@@ -81,17 +84,24 @@ class ByLevels:
         in_cells = self.cross @ of_rest
         in_cells += self.shares[:, :, None] * of_levels
         of_levels -= in_cells
-        squares = of_levels.mT @ in_cells + of_rest.mT @ reach
+        factors = [(of_levels, in_cells), (of_rest, reach)]
         if self.axes is not None:  # clusters are compared in the levels' own columns
             by_cell = in_cells.reshape(*self.axes.shape[:3], -1)
             in_cells = (self.axes @ by_cell).reshape(in_cells.shape)
         real = self.shares > 0
         cells = Cells(real.sum(axis=1), self.levels[real], in_cells[real], self.n_levels)
-        return LeftOut(products, squares, reach, alone, cells)
+        return LeftOut(products, factors, reach, alone, cells)
 
-    def _of_levels(self, on_levels: Array, of_rest: Array, room: Array) -> Array:
+    def shortened(self, count: int) -> tuple[Batch, Array]:
+        return self.rest.shortened(count)
+
+    def _start(self, on_levels: Array | None, on_rest: Array, room: Array) -> Array:
+        return on_rest if on_levels is None else on_rest + (self.cross / room).mT @ on_levels
+
+    def _of_levels(self, on_levels: Array | None, of_rest: Array, room: Array) -> Array:
         found = self.cross @ of_rest
-        found += on_levels
+        if on_levels is not None:
+            found += on_levels
         found /= room
         return found
 

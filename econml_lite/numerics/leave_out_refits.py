@@ -12,7 +12,7 @@ from scipy import sparse
 
 from . import lapack
 from .category import Category
-from .leave_out import LEVERAGE_OF_ONE, LeftOut, Stretch, turned
+from .leave_out import LEVERAGE_OF_ONE, Batch, ByGrams, LeftOut, Stretch, turned
 from .leave_out_levels import inverse_root_rule
 from .level_tables import sums_by_level
 from .matrix import Matrix
@@ -62,7 +62,7 @@ class ByRefits:
 
         # Each cluster's u is linear in the direction, so every direction is solved for at once.
         self.moments = np.empty((count, root.shape[1], rank))
-        self.squares, leverage = np.empty((2, count, rank, rank))
+        self.squares, swept = np.empty((count, rank, rank)), np.empty(self.moments.mT.shape)
         fits = np.zeros((whole.shape[0], count, rank))
         for g in tracked(range(count), "Cluster jackknife"):
             own, gram = sums[g] @ root, grams[g, :, :rank]
@@ -73,7 +73,7 @@ class ByRefits:
                 slopes /= 1 + shift
                 hat = (gram[:rank] + cross.T @ slopes) / (1 + shift)
                 if not shift:
-                    leverage[g] = hat
+                    swept[g] = np.hstack([hat, gram[rank:].T + slopes.T @ own[:, rank:]])
                 part = weight * Stretch(hat[None], 1, reused=True).matrix[0]
                 fit = slopes @ part
                 fits[:, g] += fit
@@ -83,8 +83,8 @@ class ByRefits:
             self.squares[g] = (
                 of_levels.T @ (whole @ fits[:, g]) + of_rest.T @ self.moments[g, :rank]
             )
-        self.stretch, self.rank = Stretch(leverage, 1, reused=True), rank
-        self.may_be_singular = self.stretch.may_be_singular
+        self.rest, self.rank = ByGrams(swept, rank, 1, reused=True), rank
+        self.may_be_singular = self.rest.may_be_singular
 
         # The effects' fit to u is their columns times `fits`. Only those fits' products with one
         # another matter, so short vectors can stand for them.
@@ -94,8 +94,11 @@ class ByRefits:
     def of(self, mix: Array) -> LeftOut:
         moments = self.moments @ mix
         reach = np.concatenate([self.on_effects @ mix, moments[:, : self.rank]], axis=1)
-        _, alone = self.stretch(np.broadcast_to(mix, (len(moments), *mix.shape)))
-        return LeftOut(moments[:, self.rank :].mT, mix.T @ self.squares @ mix, reach, alone)
+        factors = [(np.broadcast_to(mix, moments[:, : self.rank].shape), self.squares @ mix)]
+        return LeftOut(moments[:, self.rank :].mT, factors, reach, self.rest.stretch(mix)[1])
+
+    def shortened(self, count: int) -> tuple[Batch, Array]:
+        return self.rest.shortened(count)
 
 
 def _tables(

@@ -1,7 +1,9 @@
 """Leaving a cluster out of both stages of 2SLS.
 
 Without the cluster, the first stage combines the instruments in a new way. The estimate is that
-combination of the reduced form's coefficients, whose changes `leave_out` gives.
+combination of the reduced form's coefficients, whose changes `leave_out` gives. The combination is
+Z'd in the other clusters, with their own controls partialled out, so it takes one direction for
+each treatment however many instruments there are.
 """
 
 from dataclasses import dataclass
@@ -9,10 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-from .leave_out import LeftOut
+from .leave_out import Batch, LeftOut
 from .rows import Array
 
-LOST = 1e-7  # the share of an instrument that only one cluster has, from which it counts
 UNMOVED = 1e-12
 
 
@@ -28,17 +29,6 @@ class TwoStages:
     exogenous: Array  # the regression on those alone has this mix for its coefficients
     explained: Array  # its coefficients for the treatments
 
-    def directions(self, combinations: Array) -> Array:
-        """What to leave clusters out of, for the combinations of estimates in these columns."""
-        count, q = len(self.exogenous), len(self.totals)
-        instruments = np.eye(count + q, q, -count)
-        if not count:
-            return instruments
-        own = np.vstack(
-            [self.exogenous @ combinations[:count], np.zeros((q, combinations.shape[1]))]
-        )
-        return np.hstack([own, instruments])
-
     @cached_property
     def _unit(self) -> Array:
         return np.linalg.norm(self.totals[:, 1:], axis=0)
@@ -48,56 +38,47 @@ class TwoStages:
         """How the whole sample combines the instruments."""
         return np.linalg.pinv(self.totals[:, 1:] / self._unit).T / self._unit
 
-    def refit(self, left: LeftOut, combinations: Array) -> tuple[LeftOut, Array]:
-        """From what leaving out does to the `directions`, to what it does to the combinations.
+    def leave_out(self, batch: Batch, combinations: Array) -> LeftOut:
+        """For the combinations of estimates in these columns.
 
-        The second result is how far each cluster's absence moves the mix of instruments.
+        The `reach` ends with how far each cluster's absence moves the mix of instruments.
         """
-        q, count = len(self.totals), len(self.exogenous)
+        q, count, k = len(self.totals), len(self.exogenous), combinations.shape[1]
         wanted = combinations[count:] - self.explained.T @ combinations[:count]
-        spread = np.eye(q) + left.reach[:, -q:, -q:]  # the other clusters' inverse Gram matrix
-        moved = left.reach[:, -q:].mT @ self.totals - left.products
-        slopes = moved[:, -q:] + self.totals
-        gram, of_lost = _other_clusters(spread, left.alone[:, -q:, -q:])
-        undo = missed = np.zeros((1, 1))
+        controls, sums = batch.shortened(q)
+        n_clusters, n_controls = len(sums), sums.shape[1] - q
+
+        # First without the instruments: any exogenous regressors' coefficients, then each d's fit.
+        n_own = k if count else 0
+        own = np.zeros((n_clusters, n_controls, n_own))
+        own[:, n_controls - count :] = self.exogenous @ combinations[:count, :n_own]
+        short = controls.of(np.concatenate([own, sums[:, :n_controls, 1:]], axis=2))
+        mix = np.zeros((n_clusters, n_controls + q, short.reach.shape[2]))
+        mix[:, :n_controls, :n_own], mix[:, n_controls:] = own, -short.products[:, :, :q].mT
+        mix[:, n_controls:, n_own:] += self.totals[:, 1:] - sums[:, n_controls:, 1:]
+
+        left = batch.of(mix)
+        # Each direction's estimate in the other clusters, for each outcome.
+        estimates = (mix[:, -q:] + left.reach[:, -q:]).mT @ self.totals - left.products
+        missed = estimates[:, :n_own, 1:].mT if count else 0
+        weights, unidentified = self._weights(estimates[:, n_own:, 1:], wanted - missed)
+        identity = np.broadcast_to(np.eye(n_own, k), (n_clusters, n_own, k))
+        weights = np.concatenate([identity, weights], axis=1)
+        left = left._replace(products=-estimates).times(weights)
+
+        whole = self._whole @ wanted
+        size = np.linalg.norm(np.vstack([whole, self.exogenous @ combinations[:count]]), axis=0)
+        alone = size * unidentified[:, None]
         if count:
-            # These instruments turn each direction into that of the exogenous regressors alone.
-            undo = of_lost @ left.alone[:, -q:, :-q]
-            undo += gram @ (left.reach[:, -q:, :-q] - spread @ undo)
-            missed = moved[:, :-q, 1:].mT - slopes[:, :, 1:].mT @ undo
-        combined, unidentified = self._combined(gram, slopes[:, :, 1:], wanted - missed)
-        mix = combined = combined - undo
-        shift, identity = combined.mT @ slopes[:, :, :1], np.eye(combinations.shape[1])
-        size = ((self._whole @ wanted) ** 2).sum(axis=0)
-        size += ((self.exogenous @ combinations[:count]) ** 2).sum(axis=0)
-        alone = np.diag(size) * unidentified[:, None, :]
-        if count:
-            mix = np.concatenate([np.broadcast_to(identity, alone.shape), combined], axis=1)
-            shift += moved[:, :-q, :1]
-            alone += mix.mT @ left.alone @ mix
-        cells = left.cells and left.cells.times(mix)
-        found = LeftOut(-shift, mix.mT @ left.squares @ mix, left.reach @ mix, alone, cells)
-        return found, self._whole @ wanted - combined
+            alone = np.concatenate([alone, short.alone[:, :, :k]], axis=1)
+        reach = np.concatenate([left.reach, whole - mix[:, -q:] @ weights], axis=1)
+        return left._replace(reach=reach, alone=alone)
 
-    def _combined(self, gram: Array, first_stage: Array, wanted: Array) -> tuple[Array, Array]:
-        """2SLS's mix of instruments for these combinations, and which of them it cannot find."""
-        first_stage, wanted = first_stage / self._unit, wanted / self._unit[:, None]
-        fitted = gram @ first_stage
-        strength, vectors = np.linalg.eigh(first_stage.mT @ fitted)
-        strength, along = np.where(strength > UNMOVED, strength, np.inf), vectors.mT @ wanted
-        lacking = (along**2 * np.isinf(strength)[:, :, None]).sum(axis=1)
-        combined = fitted @ (vectors @ (along / strength[:, :, None]))
-        return combined, lacking > 1e-6 * (along**2).sum(axis=1)
-
-
-def _other_clusters(spread: Array, alone: Array) -> tuple[Array, Array]:
-    """Their Gram matrix of the instruments, and the inverse of `alone` for any that they lack."""
-    lacking = np.flatnonzero(np.einsum("gii->g", alone) >= LOST)
-    lost, vectors = np.linalg.eigh(alone[lacking])
-    usable = (vectors * (lost < LOST)[:, None, :]) @ vectors.mT
-    spread, of_lost = spread.copy(), np.zeros(alone.shape)
-    spread[lacking] = usable @ spread[lacking] @ usable + np.eye(alone.shape[1]) - usable
-    gram = np.linalg.inv(spread)
-    gram[lacking] = usable @ gram[lacking] @ usable
-    of_lost[lacking] = (vectors / np.where(lost < LOST, np.inf, lost)[:, None, :]) @ vectors.mT
-    return gram, of_lost
+    def _weights(self, fitted: Array, wanted: Array) -> tuple[Array, Array]:
+        """The inverse of the fitted treatments' Gram matrix times `wanted`, and where it fails."""
+        unit = self._unit[:, None]
+        strength, vectors = np.linalg.eigh(fitted / unit / unit.T)
+        strength = np.where(strength > UNMOVED, strength, np.inf)[:, :, None]
+        along = vectors.mT @ (wanted / unit)
+        lacking = (along**2 * np.isinf(strength)).sum(axis=1)
+        return vectors @ (along / strength) / unit, lacking > 1e-6 * (along**2).sum(axis=1)

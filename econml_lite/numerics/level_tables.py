@@ -16,13 +16,14 @@ import numpy as np
 from scipy import sparse
 
 from .category import Category, in_order, layers
-from .leave_out import LEVERAGE_OF_ONE, LOT, alike, turned
+from .leave_out import LEVERAGE_OF_ONE, alike, turned
 from .leave_out_levels import ByLevels
 from .matrix import Matrix
 from .partitioned import summed
 from .rows import Array, Groups, group_sums, weighted
 from .threads import in_threads, work_of_products
 
+LOT = 32  # directions at a time, since every cell holds a number for each
 AT_ONCE = 4  # batches, which threads share
 SINGULAR = 1e-9  # an eigenvalue of the columns' Gram matrix, below which it counts as zero
 

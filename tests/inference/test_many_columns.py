@@ -21,6 +21,7 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(cluster_columns, "FEWEST_LEVELS", 8)
     monkeypatch.setattr(leave_out, "BATCH_CELLS", 6000)
     monkeypatch.setattr(deletions, "LOT", 7)
+    monkeypatch.setattr(deletions, "MOST_LOT_CELLS", 2000)
     monkeypatch.setattr(leave_out, "ONE_BY_ONE", 10)
     monkeypatch.setattr(cluster_products, "PAIRWISE_CLUSTERS", 0)
     monkeypatch.setattr(cluster_products, "PAIR_CELLS", 200)

@@ -159,7 +159,7 @@ def _leave_each_out(influence: Influence, clusters: Groups, kind: str) -> _Chang
 
     deletions = Deletions.of(influence, clusters, heavy, kind)
     regression = deletions.regression
-    terms = deletions.effects(np.eye(k), with_moments=kind != "CR3")
+    terms = deletions.effects(with_moments=kind != "CR3")
     changes[heavy] = terms.changes[heavy]
     if influence.asymptotic:  # groups' intercepts and slopes that were fitted after the learners
         fitted = max(influence.partialled - max(parameters(influence.effects), 1), 0)
