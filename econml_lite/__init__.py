@@ -14,7 +14,7 @@ from .inference.results import Fit
 from .inference.variances.base import Variance
 from .inference.variances.spatial import Conley
 from .inference.variances.time_series import DriscollKraay, NeweyWest
-from .learning.cross_fitting import Nuisance
+from .learning.nuisance import Nuisance
 from .learning.plugin_lasso import PluginPenalty
 from .learning.settings import preset
 from .methods import verbs as _verbs

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..errors import FormulaError
 from ..inference.final_stage import Score
-from ..learning.cross_fitting import Learned
+from ..learning.nuisance import Learned
 from ..model_frame.design import Design
 from .estimand import Learn, Observed, arms_of_one_treatment
 from .scores import arms, potential_outcome

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import cho_solve
 
-from ..learning.cross_fitting import Nuisance
 from ..learning.features import Features
+from ..learning.nuisance import Nuisance
 from ..learning.process import Process, Question, TunedKernels, always_columns, row_precision
 from ..numerics.absorb import absorb
 from ..numerics.matrix import Matrix

@@ -22,7 +22,7 @@ from scipy.special import chdtrc, ndtr
 
 from ..errors import DataError, FormulaError
 from ..inference.final_stage import Score
-from ..learning.cross_fitting import Nuisance
+from ..learning.nuisance import Nuisance
 from ..model_frame.design import Design
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix

@@ -11,7 +11,7 @@ from ..errors import DataError, FormulaError, listing
 from ..inference.final_stage import Score, Solution
 from ..inference.uncertainty import Uncertainty
 from ..inference.variances.base import Variance
-from ..learning.cross_fitting import Learned, Nuisance
+from ..learning.nuisance import Learned, Nuisance
 from ..model_frame.design import Design
 from ..model_frame.part import Part
 from ..numerics.rows import Array, sums

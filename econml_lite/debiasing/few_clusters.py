@@ -14,8 +14,9 @@ import numpy as np
 from scipy.special import expit, logit
 
 from ..inference.partial_out import absorb_effects
-from ..learning.cross_fitting import CrossFitter, Learned, Nuisance, nuisance_weights
+from ..learning.cross_fitting import CrossFitter
 from ..learning.folds import Split
+from ..learning.nuisance import Learned, Nuisance, nuisance_weights
 from ..model_frame.design import Design
 from ..numerics.logistic import logistic
 from ..numerics.matrix import Matrix

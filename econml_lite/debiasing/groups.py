@@ -16,16 +16,16 @@ from scipy.special import expit, logit
 
 from ..errors import DataError, listing, plural
 from ..formula.values import take
-from ..learning.cross_fitting import Learned, Nuisance, nuisance_weights
 from ..learning.features import PlainColumns
 from ..learning.folds import is_two_valued
+from ..learning.nuisance import Learned, Nuisance, nuisance_weights
 from ..model_frame.design import Design, check_clusters
 from ..model_frame.group_controls import MANY_LEVELS
 from ..model_frame.part import Part
 from ..numerics.absorb import absorb
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, Groups, group_sums, side_by_side, take_rows, weighted
+from ..numerics.rows import Array, Groups, group_sums, side_by_side, take_rows, weighted, weights_at
 from .group_slopes import GroupSlopes
 
 PLENTY = 20  # rows or clusters in one arm of every group, from which that arm has its own effects
@@ -88,7 +88,7 @@ def on_rows(design: Design, rows: Array) -> Design:
         d=design.d.take(rows),
         x=design.x.take(rows),
         z=design.z.take(rows),
-        weights=None if design.weights is None else design.weights[rows],
+        weights=weights_at(design.weights, rows),
         clusters={name: groups.take(rows) for name, groups in design.clusters.items()},
         effects={name: groups.take(rows) for name, groups in design.effects.items()},
         extra={option: take(value, rows) for option, value in design.extra.items()},

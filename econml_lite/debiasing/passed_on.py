@@ -16,9 +16,9 @@ import numpy as np
 
 from ..inference.final_stage import Solution, solve
 from ..inference.influence import Influence, Orthonormal
-from ..learning.cross_fitting import Learned, nuisance_weights
 from ..learning.features import Features
 from ..learning.folds import Split
+from ..learning.nuisance import Learned, nuisance_weights
 from ..numerics.grouped_gram import moments_by
 from ..numerics.lasso import refit
 from ..numerics.matrix import Matrix

@@ -11,10 +11,11 @@ import numpy as np
 
 from ..inference.influence import Influence
 from ..learning import learners
-from ..learning.cross_fitting import CrossFitter, Nuisance
+from ..learning.cross_fitting import CrossFitter
 from ..learning.economies import Settled
 from ..learning.features import Features
 from ..learning.folds import Split
+from ..learning.nuisance import Nuisance
 from ..learning.process import affordable_rank
 from ..model_frame.design import Design
 from ..numerics.absorb import absorb

@@ -16,7 +16,7 @@ from ..errors import DataError, FormulaError
 from ..inference.final_stage import Score, Solution, solve
 from ..inference.uncertainty import Caution, Uncertainty
 from ..inference.variances.base import Variance
-from ..learning.cross_fitting import Nuisance
+from ..learning.nuisance import Nuisance
 from ..model_frame.design import Design
 from ..numerics.distribution import reaching_error
 from ..numerics.rows import Array, group_sums, means, weighted

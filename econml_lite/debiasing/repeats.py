@@ -10,8 +10,9 @@ from scipy.linalg import block_diag
 from ..errors import DataError, FormulaError, check_share
 from ..inference.final_stage import Score, Solution, solve
 from ..inference.influence import Influence
-from ..learning.cross_fitting import CrossFitter, Learned, Nuisance, nuisance_weights
+from ..learning.cross_fitting import CrossFitter
 from ..learning.folds import Split
+from ..learning.nuisance import Learned, Nuisance, nuisance_weights
 from ..numerics.rows import Array, Groups, means, sums_of_squares, variances
 from .estimand import Observed, Scores
 from .few_clusters import learn_with_levels

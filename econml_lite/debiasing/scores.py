@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from ..inference.final_stage import Score, Solution
-from ..learning.cross_fitting import Learned, Nuisance
+from ..learning.nuisance import Learned, Nuisance
 from ..numerics.rows import Array, means, side_by_side, sums
 from .balanced import BalancedScore
 from .estimand import (

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from ..errors import DataError
-from ..numerics.rows import Array, crossprod, group_sums, side_by_side, sums, weighted
+from ..numerics.rows import Array, group_sums, side_by_side, weighted, weights_at
 from .economies import Settled, adds_to, fit_on_fewer_rows
 from .features import Features
 from .folds import Split
@@ -24,6 +24,7 @@ from .learners import (
     members,
 )
 from .linear_learners import LinearLearner, QuickLinear
+from .nuisance import Learned, Nuisance, mean_squared_error, nuisance_weights
 from .presets import Examples, Preset, PresetRule
 from .process import Process, Question, TunedKernels, affordable_rank
 from .stacking import stack
@@ -35,62 +36,6 @@ if TYPE_CHECKING:  # joblib is slow to import, and every start-up loads this mod
 
 PREDICTED_AT_ONCE = 3  # targets, each of which takes an array of rows x folds
 Job = Callable[[], tuple[Array, Tuning | None]]  # gives one fold's predictions
-
-
-@dataclass(frozen=True, eq=False)
-class Nuisance:
-    """A conditional mean, E[target | controls], to be learned.
-
-    Parameters
-    ----------
-    name
-        Its row in the summary.
-    target
-        One value for each row.
-    role
-        Which entry of a `learner` dict applies: "outcome", "treatment" or "instrument".
-    among
-        A mask of the rows to learn from, such as the treated. Every row gets a prediction.
-    kind
-        "mean"; "probability", for which linear learners fit a logit; or "propensity", a probability
-        that a score divides by, and that is therefore clipped.
-    by_process
-        Held-out predictions, up to a constant, to use as those of the Gaussian process. A score
-        that has fitted a process of its own passes them; yours can leave this alone.
-    """
-
-    name: str
-    target: Array
-    role: str = "outcome"
-    among: Array | None = None
-    kind: str = "mean"
-    by_process: Array | None = None
-
-    @property
-    def probability(self) -> bool:
-        return self.kind != "mean"
-
-
-@dataclass(frozen=True, eq=False)
-class Learned:
-    """A nuisance's out-of-fold predictions, and how good they are."""
-
-    nuisance: Nuisance
-    predictions: Array
-    errors: dict[str, float] = field(default_factory=dict)  # mean squared, by learner
-    weights: dict[str, float] = field(default_factory=dict)  # in the stack
-    bounds: tuple[float, float] | None = None  # of a learned propensity
-    by_process: Array | None = None  # the Gaussian process's predictions, as they were stacked
-    tuned: dict[str, float] = field(default_factory=dict)  # settings, in the median fold
-
-    @property
-    def process_part(self) -> Array:
-        return np.zeros(len(self.predictions)) if self.by_process is None else self.by_process
-
-    @property
-    def clipped(self) -> Array:
-        """The predictions as a score uses them."""
-        return self.predictions if self.bounds is None else np.clip(self.predictions, *self.bounds)
 
 
 @dataclass(eq=False)
@@ -219,7 +164,7 @@ class CrossFitter:
         stacked = self._combine(nuisance, others).predictions
         mass = nuisance_weights(nuisance, self.weights)
         self.settled.boosted[nuisance.name] = adds_to(
-            stacked[rows], newcomer, nuisance.target[rows], None if mass is None else mass[rows]
+            stacked[rows], newcomer, nuisance.target[rows], weights_at(mass, rows)
         )
 
     def _by_process(self, nuisance: Nuisance) -> Array:
@@ -244,7 +189,7 @@ class CrossFitter:
 
     def rescored(self, learned: Learned, nuisance: Nuisance, predictions: Array) -> Learned:
         """The same stack, judged as a step towards these predictions of another nuisance."""
-        errors = {"(final)": self._error(nuisance, predictions)}
+        errors = {"(final)": mean_squared_error(nuisance, predictions, self.weights)}
         result = Learned(nuisance, predictions, errors, learned.weights, tuned=learned.tuned)
         return self._beside_ols(result, _Trainings(self, [nuisance]), 0)
 
@@ -363,7 +308,10 @@ class CrossFitter:
         learners = [member.learner for member in fitted]
         columns = [member.predictions for member in fitted if member.predictions is not None]
         names, tuned = distinct_names(learners), {}
-        errors = {name: self._error(nuisance, v) for name, v in zip(names, columns, strict=True)}
+        errors = {
+            name: mean_squared_error(nuisance, v, self.weights)
+            for name, v in zip(names, columns, strict=True)
+        }
         for name, member in zip(names, fitted, strict=True):
             if found := [each for each in member.tunings if each]:
                 tuned[f"{name}: {found[0].setting}"] = float(np.median([e.chosen for e in found]))
@@ -384,21 +332,12 @@ class CrossFitter:
             self.weights,
             stretch,
         )
-        errors["(final)"] = self._error(nuisance, stacked)
+        errors["(final)"] = mean_squared_error(nuisance, stacked, self.weights)
         weights = dict(zip(names, shares, strict=True))
         process = next(
             (held[:, j] for j, e in enumerate(learners) if self._is_process(e, nuisance)), None
         )
         return Learned(nuisance, stacked, errors, weights, by_process=process, tuned=tuned)
-
-    def _error(self, nuisance: Nuisance, predictions: Array) -> float:
-        mass = nuisance_weights(nuisance, self.weights)
-        miss = nuisance.target - predictions
-        return float(crossprod(miss, miss, mass) / (len(miss) if mass is None else sums(mass)))
-
-
-def nuisance_weights(nuisance: Nuisance, weights: Array | None) -> Array | None:
-    return weights if nuisance.among is None else weighted(1.0 * nuisance.among, weights)
 
 
 @dataclass(frozen=True, eq=False)

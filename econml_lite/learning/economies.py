@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics.rows import Array, Groups, group_sums, weighted
+from ..numerics.rows import Array, Groups, group_sums, weighted, weights_at
 from .presets import Examples
 from .process import TunedKernels
 from .tuning import Tuning
@@ -42,7 +42,7 @@ def fit_on_fewer_rows(
     """
     rows = np.flatnonzero(training)
     y, cell = everyone.y[rows], everyone.cell[rows]
-    weights = None if everyone.weights is None else everyone.weights[rows]
+    weights = weights_at(everyone.weights, rows)
     if np.ptp(y) == 0:  # classifiers refuse a single class
         return np.full(held_out.sum(), y[0]), None
     if index is not None:
@@ -52,7 +52,7 @@ def fit_on_fewer_rows(
         y = group_sums(weighted(y, weights), alike.codes, alike.count) / mass
         rows, cell, weights = index[rows[examples]], cell[examples], mass
     kept = np.random.default_rng(everyone.seed).random(len(y)) < np.sqrt(ALL_ROWS_UP_TO / len(y))
-    weights = None if weights is None else weights[kept]
+    weights = weights_at(weights, kept)
     rule = fit(
         replace(everyone, x=everyone.x[rows[kept]], y=y[kept], weights=weights, cell=cell[kept])
     )

@@ -8,10 +8,11 @@ import numpy as np
 from scipy.special import expit
 
 from ..numerics.rows import Array, extremes, side_by_side
-from .cross_fitting import CrossFitter, Learned, Nuisance
+from .cross_fitting import CrossFitter
 from .features import Features, SmoothBasis
 from .learners import Learner, distinct_names
 from .linear_learners import FIRST, LinearLearner
+from .nuisance import Learned, Nuisance
 from .penalty_path import Paths
 from .presets import Preset
 from .tuning import Tuning

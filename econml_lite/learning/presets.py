@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import RandomState
 
 from ..numerics.bins import binned, cut_points
-from ..numerics.rows import Array, means
+from ..numerics.rows import Array, means, weights_at
 from .features import Features
 from .folds import inner_folds, is_two_valued
 from .forest import Forest
@@ -35,7 +35,7 @@ class Examples:
     n_coded: int = 0  # the last columns of `x`, which hold categories' codes
 
     def take(self, rows: Array) -> "Examples":
-        weights = None if self.weights is None else self.weights[rows]
+        weights = weights_at(self.weights, rows)
         return replace(self, x=self.x[rows], y=self.y[rows], weights=weights, cell=self.cell[rows])
 
     def validation_splits(self) -> Iterator[tuple["Examples", "Examples"]]:

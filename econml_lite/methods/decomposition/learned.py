@@ -16,7 +16,7 @@ from ...debiasing.standard_errors import influence_of
 from ...inference.combining import widened
 from ...inference.final_stage import Score, Solution
 from ...inference.uncertainty import Uncertainty, median_rule
-from ...learning.cross_fitting import Learned, Nuisance
+from ...learning.nuisance import Learned, Nuisance
 from ...numerics.distribution import Distribution
 from ...numerics.rows import Array, means, side_by_side, weighted
 from ..dml.dml_fit import DMLFit

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ...errors import FormulaError
-from ...learning.cross_fitting import CrossFitter, Nuisance
+from ...learning.cross_fitting import CrossFitter
 from ...learning.features import Features
 from ...learning.folds import make_splits
+from ...learning.nuisance import Nuisance
 from ...numerics.absorb import absorb
 from ...numerics.rows import Array, means, side_by_side
 from ...numerics.workers import Workers

@@ -20,7 +20,7 @@ from ...inference.uncertainty import Uncertainty
 from ...inference.variances.base import Variance
 from ...inference.weak_instruments import FirstStage
 from ...learning import learners
-from ...learning.cross_fitting import Learned, nuisance_weights
+from ...learning.nuisance import Learned, nuisance_weights
 from ...numerics.rows import Array, variances
 from ...report.numbers import number
 from ..heterogeneity.cate import cate

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from ...inference.variances.base import Variance
-from ...learning.cross_fitting import CrossFitter, Nuisance
+from ...learning.cross_fitting import CrossFitter
 from ...learning.features import Features
 from ...learning.folds import Split, random_split
+from ...learning.nuisance import Nuisance
 from ...learning.prediction_rules import FittedStack, LinearMember, RowMember, fit_member, fit_stack
-from ...numerics.rows import Array
+from ...numerics.rows import Array, weights_at
 from ...numerics.workers import Workers
 from .histories import Histories
 from .past import Past
@@ -84,7 +85,7 @@ class Induction:
 
     def _fit(self, period: int, arm: bool, training: Array, target: Array) -> Predictor:
         study, units = self.study, np.flatnonzero(training & (self.treated[period] == arm))
-        weights = None if self.weights is None else self.weights[units]
+        weights = weights_at(self.weights, units)
         clusters = [groups.take(units) for groups in self.clusters]
         features = Features([self.pasts[period].take(units)], weights, clusters)
         # These halves serve only to tune and stack the learners.

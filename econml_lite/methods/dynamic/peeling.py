@@ -27,9 +27,10 @@ from ...inference.partial_out import Targets, check_identified
 from ...inference.support import without_controls
 from ...inference.uncertainty import Caution, Uncertainty
 from ...inference.variances.base import Variance
-from ...learning.cross_fitting import CrossFitter, Nuisance
+from ...learning.cross_fitting import CrossFitter
 from ...learning.features import Features
 from ...learning.folds import Split
+from ...learning.nuisance import Nuisance
 from ...model_frame.design import Design
 from ...model_frame.part import Part
 from ...numerics.absorb import parameters

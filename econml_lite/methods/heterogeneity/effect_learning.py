@@ -10,9 +10,10 @@ import numpy as np
 from ...errors import FormulaError
 from ...learning import learners
 from ...learning import prediction_rules as rules
-from ...learning.cross_fitting import CrossFitter, Nuisance
+from ...learning.cross_fitting import CrossFitter
 from ...learning.features import Features
 from ...learning.folds import random_split
+from ...learning.nuisance import Nuisance
 from ...learning.presets import Examples, Preset, boosting, random_forest
 from ...model_frame.part import Part
 from ...numerics.rows import Array, Groups, extremes

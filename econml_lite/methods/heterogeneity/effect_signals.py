@@ -15,7 +15,7 @@ from ...inference.variances.base import Variance
 from ...model_frame.build import build_design
 from ...model_frame.design import Design
 from ...numerics.absorb import parameters
-from ...numerics.rows import Array, Groups, weighted
+from ...numerics.rows import Array, Groups, weighted, weights_at
 
 LARGE_GROUPS = 50  # demeaning within groups of T rows shrinks differences in effects by about 1/T
 THIN = 10  # a group with fewer rows or clusters has an unreliable error
@@ -43,7 +43,7 @@ class Signal:
         return cls(np.mean([y * d for y, d in pairs], axis=0) / squares, weighted(squares, weights))
 
     def take(self, rows: Array) -> "Signal":
-        return Signal(self.values[rows], None if self.weights is None else self.weights[rows])
+        return Signal(self.values[rows], weights_at(self.weights, rows))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,10 @@ from ...errors import (
     listing,
     plural,
 )
-from ...learning.cross_fitting import CrossFitter, Nuisance
+from ...learning.cross_fitting import CrossFitter
 from ...learning.features import Features
 from ...learning.folds import Split, default_repeats, given_split, random_split
+from ...learning.nuisance import Nuisance
 from ...model_frame.part import Part
 from ...numerics.least_squares import LeastSquares
 from ...numerics.matrix import Matrix, check_memory

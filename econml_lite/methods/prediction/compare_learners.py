@@ -10,9 +10,10 @@ import pandas as pd
 from ...errors import FormulaError, plural, verb
 from ...formula.table import Table
 from ...learning import learners as registry
-from ...learning.cross_fitting import CrossFitter, Nuisance
+from ...learning.cross_fitting import CrossFitter
 from ...learning.features import Features
 from ...learning.folds import make_splits
+from ...learning.nuisance import Nuisance
 from ...learning.prediction_rules import LinearMember, fit_stack
 from ...model_frame.design import Design
 from ...numerics.rows import Array, means, variances

@@ -11,9 +11,10 @@ from ...errors import DataError, FormulaError, check_choice, listing, verb
 from ...formula.values import spell
 from ...inference.printed import Printed
 from ...learning import learners
-from ...learning.cross_fitting import CrossFitter, Nuisance
+from ...learning.cross_fitting import CrossFitter
 from ...learning.features import Features
 from ...learning.folds import fold_columns, make_splits
+from ...learning.nuisance import Nuisance
 from ...learning.prediction_rules import FittedStack, LinearMember, RowMember, fit_member, fit_stack
 from ...learning.settings import preset
 from ...learning.tuning import Tuning
