@@ -1,6 +1,6 @@
 """Predictions from a linear fit, for the rows whose prediction the data identify."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from ..numerics.absorb import absorb
 from ..numerics.least_squares import LeastSquares
 from ..numerics.partitioned import Partitioned
 from ..numerics.rows import Array, Groups, sums_of_squares, take_rows, weighted
+from ..numerics.sparse_regression import SparseRegression
 from .design import Design
 from .part import Part
 from .recipe import NewRows, Recipe
@@ -82,6 +83,21 @@ class Span:
             part = replace(part, absorbed=left)
         regression = LeastSquares(part.matrix(design.intercept), np.empty((design.nobs, 0)))
         return cls.of(design, regression, levels)
+
+    @classmethod
+    def of_sparse(
+        cls,
+        design: Design,
+        regression: SparseRegression,
+        combination: Callable[[Array, Sequence[Array]], Combination],
+    ) -> "Span":
+        """`combination` reads the regression's coefficients and levels."""
+        matrix, effects = regression.regressors.matrix, list(design.effects.values())
+        size = np.sqrt(matrix.column_squares(None) / matrix.n_rows)
+        coef, levels = regression.random_relation(size)
+        tolerance = TOLERANCE * np.abs(coef) @ size
+        relation = combination(coef, levels) if tolerance else None
+        return cls(relation, tolerance, effects if len(effects) > 1 else ())
 
     def outside(self, new: NewRows) -> Array:
         found = np.zeros(len(new.index if new.rows is None else new.rows), dtype=bool)

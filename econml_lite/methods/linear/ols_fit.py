@@ -162,6 +162,8 @@ class LeastSquaresFit(HasLinearMargins, LinearFit):
     def _predictor(self) -> LinearPredictor:
         if self._rule:
             return self._rule
+        if rule := prediction.sparse_predictor(self._model, self.estimates, self._residual):
+            return rule
         # Only GMM's estimates depend on the variance.
         variance = self._variance if self._estimator == "gmm" else Classical()
         options = {"variance": variance, "estimator": self._estimator}

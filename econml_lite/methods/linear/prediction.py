@@ -1,5 +1,7 @@
 """A linear fit's predictions: the rule, its intervals, and the fixed effects in it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -10,12 +12,13 @@ from ...inference.joint import t_quantiles
 from ...inference.partial_out import Within
 from ...inference.uncertainty import Uncertainty
 from ...model_frame.design import INTERCEPT, Design
-from ...model_frame.linear_predictor import LinearPredictor, Span
+from ...model_frame.linear_predictor import Combination, LinearPredictor, Span
 from ...model_frame.recipe import NewRows
 from ...numerics.least_squares import LeastSquares
 from ...numerics.matrix import Matrix
 from ...numerics.progress import tracked
 from ...numerics.rows import Array, side_by_side
+from ...numerics.sparse_regression import SparseRegressors
 
 ROWS_AT_ONCE = 64
 
@@ -41,6 +44,35 @@ def predictor(design: Design, within: Within, solution: Solution, moved: bool) -
     slopes, effects = {"treatments": theta, "controls": beta}, [each @ mix for each in levels]
     span = Span.of(design, controls or solution.stage, levels)
     return LinearPredictor(design.recipe, intercept, slopes, effects, span)
+
+
+def sparse_predictor(design: Design, theta: Array, residual: Array) -> LinearPredictor | None:
+    """For a fit that swept its dummies out. None if they are few, or too nearly collinear.
+
+    What the treatments and the residuals leave of the outcome is exactly the controls' part, so one
+    regression, group by group, gives their coefficients.
+    """
+    if (controls := design.x.sparse_rows) is None:
+        return None
+    matrix = controls.after_intercept() if design.intercept else controls
+    regressors = SparseRegressors.of(matrix, list(design.effects.values()))
+    if regressors.n_crossing > len(design.x):  # a second large effect is absorbed more quickly
+        return None
+    if (regression := regressors.regression(design.weights)) is None:
+        return None
+
+    def combination(coef: Array, levels: Sequence[Array]) -> Combination:
+        coef = matrix.unshift(coef)
+        intercept, slopes = (coef[0], coef[1:]) if design.intercept else (0.0, coef)
+        return Combination(intercept, {"controls": slopes}, levels)
+
+    explained = design.less_offset().y - design.d.matrix(intercept=False).matvec(theta) - residual
+    rule = combination(*regression.regress(explained))
+    slopes, span = (
+        {"treatments": theta, **rule.slopes},
+        Span.of_sparse(design, regression, combination),
+    )
+    return LinearPredictor(design.recipe, rule.intercept, slopes, rule.effects, span)
 
 
 def with_intervals(

@@ -8,7 +8,7 @@ import numpy as np
 from ...errors import DataError, listing
 from ...model_frame.design import INTERCEPT, Design
 from ...model_frame.group_controls import MANY_LEVELS
-from ...model_frame.linear_predictor import TOLERANCE, Combination, LinearPredictor, Span
+from ...model_frame.linear_predictor import Combination, LinearPredictor, Span
 from ...model_frame.redundant import held_by_effects
 from ...numerics.matrix import Matrix
 from ...numerics.quantile import QuantileProblem
@@ -138,15 +138,10 @@ class QuantileModel:
 
     def span(self, problem: QuantileProblem) -> Span:
         """Of the unpenalised problem. If that swept out sparse columns, it has the relations."""
-        regression, x = problem.regression, self.x
+        regression = problem.regression
         if regression is None or not regression.regressors.is_sparse.any():
             return Span.of_design(self.design)
-        size = np.sqrt(x.column_squares(None) / x.n_rows)
-        coef, levels = regression.random_relation(size)
-        relation = self._combination(coef, levels)
-        effects = list(self.design.effects.values())
-        tolerance = TOLERANCE * np.abs(coef) @ size
-        return Span(relation if tolerance else None, tolerance, effects if len(effects) > 1 else ())
+        return Span.of_sparse(self.design, regression, self._combination)
 
     def _combination(self, coef: Array, levels: Sequence[Array]) -> Combination:
         coef, of_swept = self.x.unshift(coef), dict(zip(self.swept, levels, strict=True))

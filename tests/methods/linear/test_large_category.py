@@ -1,7 +1,7 @@
 """A large category is swept out, or kept sparse. Dense dummies are the slow, obvious answer."""
 
 import pickle
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pandas as pd
@@ -111,6 +111,38 @@ def test_what_follows_a_fit_is_the_same_too(controls, data):
     found = answers()
     with dense_dummies():
         np.testing.assert_allclose(found, answers(), rtol=1e-6, atol=1e-8)
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w", "cluster": "state"}])
+@pytest.mark.parametrize(
+    "controls", [*SWEPT, *SEVERAL, *SLOPES_AND_MORE, "0 + g + x", "g + offset(q)", "g * h"]
+)
+def test_predictions_and_refusals_are_those_of_the_dummies(controls, options, data):
+    # Rows 0 to 2 are in groups too small for slopes, and `size` no longer follows the group.
+    new = data.iloc[np.r_[:4, 20:24]].assign(x=0.3, year=2003, q=-1.0)
+    new.loc[20, "size"], new.loc[21, "state"] = 5.0, (new.state[21] + 1) % 10
+
+    def answers():
+        fit = el.ols(f"y ~ d | {controls}", data, drop_singletons=False, **options)
+        found = [fit.predict(data)]
+        for row in new.index:
+            try:
+                found.append(fit.predict(new.loc[[row]]))
+            except el.DataError:
+                found.append([-999])
+        with suppress(AttributeError, el.DataError):
+            found += fit.fixed_effects.values()
+        return np.concatenate(found)
+
+    found = answers()
+    with dense_dummies():
+        np.testing.assert_allclose(found, answers(), rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("estimator", ["liml", "gmm"])
+def test_predictions_for_the_rows_used_are_the_fitted_values(estimator, data):
+    fit = el.ols("y ~ d | x + g * year | z + q", data, estimator=estimator)
+    np.testing.assert_allclose(fit.predict(data).dropna(), fit.fitted, atol=1e-8)
 
 
 def test_a_control_that_the_groups_explain_is_named_and_has_no_coefficient(data):
