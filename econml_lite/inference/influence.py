@@ -16,7 +16,7 @@ from ..numerics.combined import Combined, combined, factors_by_group
 from ..numerics.grouped_gram import grouped_gram
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, Groups, group_sums, side_by_side, sums, weighted
+from ..numerics.rows import Array, Groups, group_sums, side_by_side, sums, weighted, weights_at
 from .cluster_grams import MOST_CELLS, ClusterGrams
 from .final_stage import Solution
 
@@ -205,6 +205,11 @@ class Influence:
     def own_leverage(self) -> Array:
         """Each row's leverage in the regressors alone."""
         return weighted(self.regressors.row_squares, self.weights)
+
+    def of_some(self, rows: Array) -> "Influence":
+        """These rows' directions, residuals and weights, as they are in the whole fit."""
+        regressors = replace(self.regressors, matrix=self.regressors.matrix.take(rows))
+        return Influence(regressors, self.mix, self.residual[rows], weights_at(self.weights, rows))
 
     def shares(self) -> Iterator[Array]:
         """The part of each estimate's variance that each row would give, were all equally noisy.

@@ -83,7 +83,7 @@ def without_controls(d: Array, z: Array | None, design: Design) -> Influence:
 
 
 def _by_row(influence: Influence) -> tuple[Array, Array]:
-    """Which estimates rest on one row, and how many equal rows each is worth."""
+    """Which estimates rest on one row, and, if they are few, how many equal rows each is worth."""
     k = influence.n_estimates
     if not sums(influence.own_leverage > SUSPECT_SHARE):  # no share exceeds the leverage
         return np.zeros(k, dtype=bool), np.full(k, np.inf)
@@ -95,10 +95,15 @@ def _by_row(influence: Influence) -> tuple[Array, Array]:
     for span in filter(None, [influence.controls, influence.regressors]):
         left = left - span.projection(weighted(left, influence.weights))
     is_exact = 1.0 * (np.abs(left) < 1e-8)
+    stands_out = 1.0 * (is_exact + (influence.own_leverage > SUSPECT_SHARE) > 0)
+    matrix = influence.regressors.matrix
+    if isinstance(left, np.ndarray) and (matrix.is_lean or matrix.index is not None):
+        rows = np.flatnonzero(stands_out)  # all rows by all estimates would cost more than the fit
+        influence, is_exact, stands_out = influence.of_some(rows), is_exact[rows], stands_out[rows]
     unseen, squares = np.hstack(
-        [[sums(shares, is_exact), sums_of_squares(shares)] for shares in influence.shares()]
+        [[sums(each, is_exact), sums_of_squares(each, stands_out)] for each in influence.shares()]
     )
-    return unseen > UNSEEN_SHARE, 1 / squares
+    return unseen > UNSEEN_SHARE, 1 / np.maximum(squares, SUSPECT_SHARE**2)
 
 
 @by_row

@@ -145,6 +145,17 @@ def test_predictions_for_the_rows_used_are_the_fitted_values(estimator, data):
     np.testing.assert_allclose(fit.predict(data).dropna(), fit.fitted, atol=1e-8)
 
 
+@pytest.mark.parametrize("formula", ["y ~ d + g", "y ~ g | d", "y ~ g | d + fe(year)"])
+@pytest.mark.parametrize("options", [{}, {"vcov": "HC1", "weights": "w"}])
+def test_levels_with_one_or_two_rows_are_flagged_as_with_dense_dummies(formula, options, data):
+    fit = el.ols(formula, data, **options)
+    with dense_dummies():
+        expected = el.ols(formula, data, **options)
+    assert fit.se.index[fit.se.isna()].tolist() == ["g[g30]"]
+    assert fit.warnings == expected.warnings
+    assert not options or any("g[g31]" in warning for warning in fit.warnings)
+
+
 def test_a_control_that_the_groups_explain_is_named_and_has_no_coefficient(data):
     fit = el.ols("y ~ d | size + x + g", data)
     assert fit.dropped == ["size"]
