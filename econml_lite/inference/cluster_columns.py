@@ -15,7 +15,7 @@ from ..numerics.category import Category, disjoint_columns, layers, n_columns
 from ..numerics.level_tables import LevelTables, concentration
 from ..numerics.matrix import Matrix, PartitionedMatrix
 from ..numerics.partitioned import Partitioned, by_row, summed
-from ..numerics.rows import Array, Groups, side_by_side, take_rows, weighted
+from ..numerics.rows import Array, Groups, group_sums, side_by_side, take_rows, weighted
 from ..numerics.swept import with_slopes
 from .clustered_regression import ClusteredRegression
 from .influence import Influence, Orthonormal
@@ -56,14 +56,14 @@ def for_jackknife(
     if not (can_refit or _can_tabulate(effects, effects[-1].count, rank, clusters)):
         return found
 
-    shares, n_cells = [], effects[-1].count
-    leverage = weighted(spans[-1].matrix.row_squares(spans[-1].root), weights)
+    matters, n_cells = False, effects[-1].count
     for effect in nested_and_crossing(effects, clusters)[1]:
-        share, count = concentration(effect, clusters, weights, leverage)
-        shares.append(share)
+        cells, shares = concentration(effect, clusters, weights)
+        if not matters and shares.max() > HARMLESS_SHARE:  # then their mean, by leverage, decides
+            mass = group_sums(weighted(spans[-1].row_squares, weights), cells, len(shares))
+            matters = shares @ mass > HARMLESS_SHARE * mass.sum()
         if effect is effects[-1]:
-            n_cells = count
-    matters = max(shares) > HARMLESS_SHARE
+            n_cells = len(shares)
     if matters or (with_slopes(effects) and n_rows <= FREE_ROWS):
         most = MOST_TABLE_PRODUCTS if matters else 10 * MOST_PRODUCTS
         if _can_tabulate(effects, n_cells, rank, clusters, most):

@@ -16,7 +16,7 @@ from ..numerics.matrix import Matrix
 from ..numerics.partitioned import by_row
 from ..numerics.rows import Array, Groups, side_by_side, sums, sums_of_squares, weighted
 from .cluster_columns import quickly
-from .clustered_regression import UNSEEN_SHARE, ClusteredRegression
+from .clustered_regression import UNSEEN_SHARE
 from .final_stage import Score, solve
 from .influence import Influence
 from .uncertainty import Caution
@@ -119,12 +119,13 @@ def _by_cluster(influence: Influence, clusters: Groups) -> tuple[Array, Array]:
     if suspects.any():
         regression = quickly(influence, influence.regressors, clusters)
         alone = regression.unseen(suspects, influence.mix, influence.residual)
-        alone |= is_dominated(regression, shares)
+        if regression.held:
+            alone |= is_dominated(shares)
     return alone, 1 / (shares**2).sum(axis=0)
 
 
-def is_dominated(regression: ClusteredRegression, shares: Array) -> Array:
-    return (shares.max(axis=0) > DOMINANT_SHARE) & bool(regression.held)
+def is_dominated(shares: Array) -> Array:
+    return shares.max(axis=0) > DOMINANT_SHARE
 
 
 def examine_treatments(

@@ -14,10 +14,20 @@ from scipy.sparse import csc_array, csr_array
 
 from .category import in_order
 from .matrix import Matrix, check_memory, joined_shift
-from .rows import Array, each_group, row_blocks, sums_of_squares, take_rows, weighted, weights_at
-from .sparse_matrix import SparseMatrix, as_sparse, join_sparse, run_of_rows, scale_rows
+from .rows import (
+    Array,
+    Groups,
+    each_group,
+    row_blocks,
+    sums_of_squares,
+    take_rows,
+    weighted,
+    weights_at,
+)
+from .sparse_matrix import SparseMatrix, as_sparse, dummies, join_sparse, run_of_rows, scale_rows
 
 FEWEST_UNSTORED = 16  # columns; fewer are as quick dense
+ROWS_PER_TOTAL = 4  # with fewer, the groups' totals are nearly as sparse as the rows
 SMALLEST_SHARE = 1e-4  # of the squares that cancel in a column; with less, it is stored after all
 
 
@@ -131,6 +141,16 @@ def are_lean(parts: Sequence[Matrix]) -> bool:
 def together(parts: Sequence[Matrix]) -> Combined:
     """The parts side by side, with every intercept."""
     return reduce(Combined._join, parts[1:], Combined(*_source_and_mix(parts[0])))
+
+
+def squared_totals(matrix: Matrix, values: Array | None, groups: Groups) -> Array:
+    """T'T, where T has a row for each group's X'v. With very many groups it stays sparse."""
+    if matrix.is_lean and groups.count * ROWS_PER_TOTAL > matrix.n_rows:
+        source, mix = _source_and_mix(matrix)
+        adding = scale_rows(dummies(groups.codes, groups.count), values).T
+        return Combined(source.row_mixes(adding), mix).gram()
+    totals = matrix.group_sums(values, groups.codes, groups.count)
+    return totals.T @ totals
 
 
 def factors_by_group(

@@ -24,7 +24,7 @@ BATCH_CELLS = 2**19
 LEVERAGE_OF_ONE = 1 - 1e-7
 LEAST_ROOM = 1e-4  # below one, for a leverage that needs no eigenvalues
 MANY_DIRECTIONS = 8  # with one for every eight columns, solving beats a series
-ONE_BY_ONE = 40  # from this size, a loop of Cholesky factors beats NumPy's stacked solver
+ONE_BY_ONE = 40  # from this size, a loop of Cholesky factors beats repeated squaring
 SERIES_TERMS = 25
 SERIES_TOLERANCE = 1e-13
 
@@ -222,19 +222,33 @@ def _by_series(hat: Array, start: Array, power: float) -> tuple[Array, Array]:
 def _by_solving(hat: Array, start: Array) -> tuple[Array, Array]:
     """(I - hat)^-1 times `start`, and the clusters whose leverage is too near one for that."""
     identity, unsettled = np.eye(hat.shape[1]), []
-    room = identity - hat
-    for cluster in np.flatnonzero(np.einsum("gij,gij->g", hat, hat) > (1 - LEAST_ROOM) ** 2):
-        if lapack.dpotrf(room[cluster] - LEAST_ROOM * identity)[1]:
-            room[cluster] = identity
-            unsettled.append(cluster)
-    if len(identity) < ONE_BY_ONE:
-        return np.linalg.solve(room, start), np.array(unsettled, dtype=np.intp)
-    total = np.empty(start.shape)
     with one_thread():  # once, and not at each call of LAPACK
-        for own, right, out in zip(room, start, total, strict=True):
+        for cluster in np.flatnonzero(_norms(hat) > 1 - LEAST_ROOM):
+            if lapack.dpotrf((1 - LEAST_ROOM) * identity - hat[cluster])[1]:
+                unsettled.append(cluster)
+        if unsettled:
+            hat = hat.copy()
+            hat[unsettled] = 0
+        if len(identity) < ONE_BY_ONE:
+            return _by_squaring(hat) @ start, np.array(unsettled, dtype=np.intp)
+        total = np.empty(start.shape)
+        for own, right, out in zip(identity - hat, start, total, strict=True):
             root = lapack.dtrtri(lapack.dpotrf(own.T, overwrite_a=True)[0], overwrite_c=True)[0]
             np.matmul(root, root.T @ right, out=out)
     return total, np.array(unsettled, dtype=np.intp)
+
+
+def _by_squaring(hat: Array) -> Array:
+    """(I - H)^-1 is (I + H)(I + H²)(I + H⁴)..., and small products are far quicker than solving."""
+    inverse = np.eye(hat.shape[1]) + hat
+    while _norms(hat).max(initial=0) ** 2 > np.finfo(float).eps:
+        hat = hat @ hat
+        inverse += inverse @ hat
+    return inverse
+
+
+def _norms(matrices: Array) -> Array:
+    return np.sqrt(np.einsum("gij,gij->g", matrices, matrices))
 
 
 def _column_products(left: Array, right: Array) -> Array:

@@ -125,10 +125,8 @@ class LevelTables:
         return np.block([[own, border], [border.mT, grams]])
 
 
-def concentration(
-    effect: Groups, clusters: Groups, weights: Array | None, importance: Array
-) -> tuple[float, int]:
-    """The mean share of a row's level that leaves with its cluster, and the number of cells.
+def concentration(effect: Groups, clusters: Groups, weights: Array | None) -> tuple[Array, Array]:
+    """Each row's cell, and the share of each cell's level that leaves with its cluster.
 
     Slopes add their shares. A level inside one cluster counts as zero: no other row misses it.
     """
@@ -137,9 +135,7 @@ def concentration(
         group_sums(weighted(each.values**2, weights), cells, len(keys))
         for each in layers(effect, weights)
     ]
-    shared = np.where(shares[0] < LEVERAGE_OF_ONE, np.sum(shares, axis=0), 0)
-    mass = group_sums(importance, cells, len(keys))
-    return float(shared @ mass / mass.sum()), len(keys)
+    return cells, np.where(shares[0] < LEVERAGE_OF_ONE, np.sum(shares, axis=0), 0)
 
 
 def sums_by_level(

@@ -228,6 +228,12 @@ class Groups:
         """Whether each of these groups lies inside one group of `other`."""
         if self.count < other.count:
             return False
+        if isinstance(self.codes, np.ndarray):  # the first rows usually show that they cross
+            own, theirs = self.codes[:CACHED_CELLS], other.codes[:CACHED_CELLS]
+            homes = np.empty(self.count, dtype=theirs.dtype)
+            homes[own] = theirs
+            if (homes[own] != theirs).any():
+                return False
         return not sums(take_rows(self.homes(other.codes), self.codes) != other.codes)
 
     def same_as(self, other: "Groups") -> bool:

@@ -6,7 +6,7 @@ import pytest
 from test_many_columns import check, draw
 
 import econml_lite as el
-from econml_lite.inference import cluster_columns, cluster_products
+from econml_lite.inference import cluster_columns, cluster_products, held_effects
 from econml_lite.inference.variances import jackknife
 from econml_lite.methods.linear import large_category
 from econml_lite.numerics import leave_out, leave_out_refits
@@ -185,3 +185,31 @@ def test_a_joint_test_too_large_for_memory_keeps_its_degrees_of_freedom(formula,
     found = fit.test(tested)
     assert found.statistic != exact.statistic
     assert found.statistic == pytest.approx(exact.statistic, rel=0.005)
+
+
+@pytest.mark.parametrize("controls", ["fe(h)", "h * x"])
+def test_one_held_effect_puts_back_the_terms_of_its_hat_matrix(controls, data, monkeypatch):
+    for name in "MOST_GRAM_CELLS", "MOST_REFIT_CELLS":
+        monkeypatch.setattr(cluster_columns, name, 0)
+    enlarged = el.ols(f"y ~ d | {controls}", data, cluster="g", weights="w")
+    monkeypatch.setattr(held_effects, "HARMLESS_LEVERAGE", np.inf)
+    plain = el.ols(f"y ~ d | {controls}", data, cluster="g", weights="w")
+
+    root, g = np.sqrt(data.w.to_numpy()), data.g.to_numpy()
+    x = root[:, None] * el.design(f"y ~ 1 | {controls.replace('fe(h)', 'h')}", data).controls.values
+    hat = x @ np.linalg.pinv(x, rcond=1e-10)
+    d, y = ((np.eye(len(x)) - hat) @ (root * data[name].to_numpy()) for name in "dy")
+    own, e = hat * (g == g[:, None]), y - d * plain.coef["d"]
+    scores = np.array([np.bincount(g, d * each) for each in (e, own @ e, own @ own @ e)])
+    first, second = scores[1:] @ scores[0] / (scores[0] @ scores[0])
+    expected = 1 + first / (1 - second / first) * 9 / 7
+    assert (enlarged.se["d"] / plain.se["d"]) ** 2 == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("vcov", ["robust", "CR2", "CR3", "CR1"])
+def test_beside_held_effects_one_treated_cluster_gets_no_error(vcov, monkeypatch):
+    for name in "MOST_GRAM_CELLS", "MOST_REFIT_CELLS":
+        monkeypatch.setattr(cluster_columns, name, 0)
+    data = draw(30, 5, 900).assign(one=lambda rows: rows.z * (rows.g == 9))
+    fit = el.ols("y ~ one + d | fe(h)", data, cluster="g", vcov=vcov)
+    assert fit.se.isna().tolist() == [True, False]

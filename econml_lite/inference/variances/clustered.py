@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ...model_frame.design import Design
+from ...numerics.combined import squared_totals
 from ...numerics.matrix import Matrix
 from ...numerics.rows import Array, Groups
 from ..influence import Influence
@@ -45,8 +46,7 @@ class Clustered(Variance):
         self, rows: Matrix, errors: Array | None = None, bread: Array | None = None
     ) -> Array:
         def one_way(groups: Groups) -> Array:
-            totals = rows.group_sums(errors, groups.codes, groups.count)
-            meat = totals.T @ totals
+            meat = squared_totals(rows, errors, groups)
             return meat if bread is None else bread @ meat @ bread.T
 
         first, *second = self.clusters.values()

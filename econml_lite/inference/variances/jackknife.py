@@ -13,13 +13,13 @@ import numpy as np
 
 from ...model_frame.design import Design
 from ...numerics.absorb import parameters
-from ...numerics.matrix import Matrix
-from ...numerics.rows import Array, Groups, crossprod, side_by_side, take_rows, weighted
+from ...numerics.combined import combined
+from ...numerics.rows import Array, Groups, take_rows, weighted
 from .. import support
 from ..cluster_columns import nested_and_crossing
 from ..deletions import Deletions
 from ..held_effects import shortfall
-from ..influence import Influence
+from ..influence import Influence, joint_rows
 from ..satterthwaite import QuadraticForm
 from ..uncertainty import Caution, Uncertainty
 from .clustered import Clustered, two_way
@@ -83,7 +83,7 @@ class Jackknife(Clustered):
         if len(ways) == 1:
             return found[0], list(reasons)
 
-        rows = Matrix.of(side_by_side(*(each.rows() for each in influences)))
+        rows = joint_rows(influences, (each.scores for each in influences))
         shared = Clustered({"cells": ways[0][1].crossed(ways[1][1])}).of_sums(rows)
         covariance = two_way(found[0].covariance + found[1].covariance, shared)
         # Allowing for more dependence must not shrink an error (MacKinnon, Nielsen and Webb 2024).
@@ -150,8 +150,8 @@ def _leave_each_out(influence: Influence, clusters: Groups, kind: str) -> _Chang
         changes = totals @ influence.bread
         light = target
         if heavy.any():
-            directions = weighted(influence.directions(), take_rows(1.0 * ~heavy, clusters.codes))
-            light = crossprod(directions, directions, influence.weights)
+            counted = weighted(take_rows(1.0 * ~heavy, clusters.codes), influence.weights)
+            light = combined(influence.regressors.matrix, influence.bread).gram(counted)
         changes *= _light_factor(influence, clusters)
     remarks = [] if heavy.all() else [LIGHT]
     if not heavy.any():
@@ -167,9 +167,11 @@ def _leave_each_out(influence: Influence, clusters: Groups, kind: str) -> _Chang
     alone = terms.alone
     if regression.held:
         remarks.append(HELD)
-        if shares is None:
-            shares = influence.shares_of(clusters)
-        alone |= support.is_dominated(regression, shares)
+        # In least squares the second moment is at least the square of any cluster's share.
+        is_bounded = kind != "CR3" and not deletions.stages
+        if not is_bounded or terms.moments[1].max() > support.DOMINANT_SHARE**2:
+            shares = influence.shares_of(clusters) if shares is None else shares
+            alone |= support.is_dominated(shares)
         changes[heavy] *= np.sqrt(shortfall(influence, clusters, regression.held))
     if kind == "CR3":
         return _Changes(changes, np.ones(k), np.full(k, np.inf), None, alone, remarks)

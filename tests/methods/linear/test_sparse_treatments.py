@@ -56,6 +56,7 @@ def both_ways(monkeypatch, *args, **options):
         {"vcov": "iid", "weights": "w"},
         {"cluster": "firm", "weights": "w"},
         {"cluster": ["firm", "year"], "vcov": "CR1"},
+        {"cluster": ["firm", "year"], "weights": "w"},
     ],
 )
 def test_every_answer_is_that_of_partialling_out(formula, options, data, monkeypatch):
