@@ -1,6 +1,7 @@
 """Exact quantile regression, plain or with an l1 penalty. Weights are positive."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from ..errors import DataError
 from .least_squares import LeastSquares
 from .matrix import Matrix, check_memory
 from .quantile_lp import QuantileFit, interior_point, without_rounding
+from .quantile_network import UNEVEN_WEIGHTS, Network, is_worth_iterating
 from .quantile_regressors import Regressors
 from .rows import Array, Groups, group_sums
 from .sparse_columns import SparseColumns
@@ -94,7 +96,7 @@ class QuantileProblem:
         # With no such fit, start from least squares, less the wildest outliers.
         guess = self.y.clip(-100, 100) if near is None else self.y - near.residuals / self.unit
         b = self._regress(guess)
-        if n < max(MANY_ROWS, 40 * self.rank):
+        if n < max(MANY_ROWS, 40 * self.rank) or isinstance(self.sparse, Network):
             everything = Regressors(self.x.to_array(), self.sparse)
             fit = interior_point(everything, self.y, self.w, tau, b, self.noise)
         else:
@@ -218,17 +220,21 @@ def swept_out(x: Matrix, effects: Sequence[Groups], w: Array) -> SparseRegressio
     if not effects and not isinstance(x, SparseMatrix):
         return None
     regressors = SparseRegressors.of(x, effects)
-    if regressors.n_crossing > MOST_CROSSING:
+    is_pair = len(effects) == 2 and not isinstance(x, SparseMatrix)
+    is_large = regressors.n_crossing > MOST_CROSSING
+    if is_pair and (is_large or is_worth_iterating(regressors.n_crossing, x.n_rows, x.n_columns)):
+        regressors = replace(regressors, columns=Network.of(regressors.columns))
+    elif is_large:
         raise DataError(
-            "Only one set of groups may have any number of effects and slopes. The others add "
-            f"{regressors.n_crossing:,} columns, and the limit is {MOST_CROSSING:,}. Use coarser "
-            "groups, or unconditional=True."
+            "With slopes by group or a third large effect, only one set of groups may have any "
+            f"size. The others add {regressors.n_crossing:,} columns, and the limit is "
+            f"{MOST_CROSSING:,}. Use coarser groups, or unconditional=True."
         )
     found = regressors.regression(w)
     if isinstance(x, SparseMatrix) and (found is None or found.factored.least_left < LEAST_LEFT):
         return swept_out(Matrix(x.to_array(), None, x.shift), effects, w)
     if found is None:
-        raise DataError("The weights are too uneven to tell the fixed effects apart. Trim them.")
+        raise DataError(UNEVEN_WEIGHTS)
     return found
 
 

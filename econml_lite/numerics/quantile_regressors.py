@@ -7,7 +7,7 @@ import numpy as np
 
 from . import lapack
 from .rows import Array
-from .sparse_columns import SparseColumns
+from .sparse_columns import JITTER, SparseColumns
 
 Solver = Callable[[Array], Array]
 
@@ -46,6 +46,9 @@ class Regressors:
         means = factored.regress(self.columns)
         within = self.columns - self.sparse.matvec(means)
         size = float(np.einsum("i,ij,ij->", weights, self.columns, self.columns))
+        if factored.rest is not None or len(self.sparse.layers) > 1:
+            # The sparse columns' diagonal was raised, so `within` is only known that closely.
+            ridge += JITTER * size
         solve_dense = _dense_solver(within, weights, ridge, size)
 
         def solve(rhs: Array) -> Array:

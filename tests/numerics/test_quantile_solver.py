@@ -1,11 +1,14 @@
 """The solver against SciPy's linear programming, and against its own proof of optimality."""
 
+import pickle
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import linprog
 
-from econml_lite import DataError
-from econml_lite.numerics import quantile_lp
+from econml_lite import DataError, quantile_regression
+from econml_lite.numerics import quantile, quantile_lp
 from econml_lite.numerics.matrix import Matrix
 from econml_lite.numerics.quantile import QuantileProblem, check_loss, l1_quantile
 from econml_lite.numerics.rows import Groups
@@ -140,3 +143,53 @@ def test_with_many_rows_in_groups_the_scores_prove_the_fit_optimal(count, outcom
     assert np.abs(np.r_[x.crossprod(w * fit.scores), groups.mass(w * fit.scores)]).max() < 1e-6
     primal = objective(x, y - fit.effects[0][groups.codes], 0.3, w, np.zeros(4), fit)
     assert primal == pytest.approx((w * fit.scores) @ y, rel=1e-8)
+
+
+FIRMS = {
+    "well linked": lambda worker, draw: draw % 40,
+    "in a chain": lambda worker, draw: worker // 2 + draw % 2,
+    "in four parts": lambda worker, draw: worker % 4 * 10 + draw % 10,
+    "few movers": lambda worker, draw: np.where(draw < 50, draw, worker) % 40,
+    "no movers": lambda worker, draw: worker // 2,
+}
+
+
+def workers_and_firms(links):
+    worker = np.arange(320) // 4
+    return worker, FIRMS[links](worker, np.random.default_rng(0).integers(1000, size=320))
+
+
+@pytest.mark.parametrize("outcome", ["continuous", "rounded", "binary", "exact"])
+@pytest.mark.parametrize("links", FIRMS)
+def test_two_effects_too_large_to_factor_reach_the_minimum(links, outcome, monkeypatch):
+    monkeypatch.setattr(quantile, "MOST_CROSSING", 0)
+    values, y, w = problem("normal", outcome, 320, 3)
+    effects = [Groups.of(codes) for codes in workers_and_firms(links)]
+    values[:, 2] = effects[1].codes / 7  # which the firms absorb
+    x = Matrix.with_intercept(values)
+    dummies = np.hstack([np.eye(each.count)[each.codes] for each in effects])
+    for tau, weights in ((0.5, np.ones(320)), (0.8, w**2)):
+        taxed, plain = np.r_[0, 0.5, 3, 1], QuantileProblem(x, y, weights, effects)
+        assert plain.rank == np.linalg.matrix_rank(np.c_[values, dummies])
+        sparse = l1_quantile(x, y, tau, taxed, weights, effects)
+        for penalty, fit in ((0 * taxed, plain.solve(tau)), (taxed, sparse)):
+            long = np.r_[penalty, np.zeros(dummies.shape[1])]
+            best = linear_programme(np.c_[values, dummies], y, tau, weights, long)
+            left = y - dummies @ np.concatenate(fit.effects)
+            found = objective(x, left, tau, weights, penalty, fit)
+            assert found == pytest.approx(best, rel=1e-8, abs=1e-8)
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "worker", "weights": "w"}])
+def test_iterating_on_a_second_effect_gives_the_errors_of_factoring_it(options, monkeypatch):
+    values, y, w = problem("normal", "continuous", 1500, 2)
+    firm = np.random.default_rng(0).integers(120, size=1500)
+    data = pd.DataFrame(values, columns=["d", "x"]).assign(y=y, w=w, firm=firm)
+    data["worker"], data.loc[::50, "x"] = data.index // 10, np.nan
+    formula = "y ~ d | x + fe(worker) + fe(firm)"
+    factored = quantile_regression(formula, data, **options)
+    monkeypatch.setattr(quantile, "MOST_CROSSING", 0)
+    iterated = pickle.loads(pickle.dumps(quantile_regression(formula, data, **options)))
+
+    np.testing.assert_allclose(iterated.estimates, factored.estimates)
+    np.testing.assert_allclose(iterated.se, factored.se, rtol=1e-5)
