@@ -97,7 +97,7 @@ class Deletions:
         directions = self.mix if combinations is None else self._directions(combinations)
         k, lot, count = directions.shape[1], self._lot, self.count
         changes, moments = np.zeros((len(self.chosen), k)), np.zeros((2, k))
-        if k > lot and with_moments and (found := self._of_levels(directions)):
+        if k > lot and (found := self._of_levels(directions, with_moments)):
             return found
         combinations = np.eye(k) if combinations is None else combinations
         alone, kept = np.zeros(k, dtype=bool), []
@@ -120,7 +120,7 @@ class Deletions:
                     moments[:, some] = tally.moments()
         return Effects(changes, alone, moments, Products.joined(kept) if keep else None)
 
-    def _of_levels(self, directions: Array) -> Effects | None:
+    def _of_levels(self, directions: Array, with_moments: bool) -> Effects | None:
         """The same in one lot, if these are the coefficients of a category's own levels."""
         regression = self.regression
         if not self.ready or regression.turn is None or self.stages or self.power != 1:
@@ -130,7 +130,7 @@ class Deletions:
             return None
         clusters, batches = zip(*self.ready, strict=True)
         changes = np.zeros((len(self.chosen), mix.shape[1]))
-        changes[np.concatenate(clusters)], alone, moments = found.effects(batches)
+        changes[np.concatenate(clusters)], alone, moments = found.effects(batches, with_moments)
         return Effects(changes, alone, moments, None)
 
     def moments(self, combinations: Array, variances: Array) -> Array:

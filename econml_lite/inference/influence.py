@@ -12,8 +12,8 @@ import numpy as np
 
 from ..errors import DataError
 from ..numerics.absorb import parameters
-from ..numerics.combined import Combined, combined, factors_by_group
-from ..numerics.grouped_gram import grouped_gram
+from ..numerics.combined import Combined, combined, together
+from ..numerics.grouped_gram import grouped_gram, grouped_squares
 from ..numerics.least_squares import LeastSquares
 from ..numerics.matrix import Matrix
 from ..numerics.rows import Array, Groups, group_sums, side_by_side, sums, weighted, weights_at
@@ -21,7 +21,6 @@ from .cluster_grams import MOST_CELLS, ClusterGrams
 from .final_stage import Solution
 
 SHARE_CELLS = 2**22
-CELLS_PER_GROUP = 30_000  # of rows by estimates, that cost as much as a turn of a loop over groups
 FEWEST_AT_ONCE = 16  # estimates; in partitions, each lot takes a pass
 
 
@@ -225,12 +224,10 @@ class Influence:
     def shares_of(self, groups: Groups) -> Array:
         """The same, for each group of rows."""
         unit_bread = self.bread / np.linalg.norm(self.mix, axis=0)
-        directions = self.regressors.matrix
-        is_repaid = groups.count * CELLS_PER_GROUP <= self.n_rows * self.n_estimates
-        if directions.is_lean and self.n_estimates >= FEWEST_AT_ONCE and is_repaid:
-            parts = [combined(directions, unit_bread)]
-            factors = factors_by_group(parts, groups.codes, groups.count, self.weights)
-            return np.array([np.einsum("ij,ij->j", a, b) for a, b in factors])
+        if self.regressors.matrix.is_lean and self.n_estimates >= FEWEST_AT_ONCE:
+            directions = together([combined(self.regressors.matrix, unit_bread)])
+            if 2 * groups.count * directions.source.dense.shape[1] <= self.n_rows:
+                return grouped_squares(directions, self.weights, groups)
         if (grams := self._own_grams(groups)) is not None:
             return np.array([(unit_bread * (gram @ unit_bread)).sum(axis=0) for gram in grams])
         return np.hstack([group_sums(each, groups.codes, groups.count) for each in self.shares()])

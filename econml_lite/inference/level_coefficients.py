@@ -57,17 +57,22 @@ class LevelCoefficients:
     def _variances(self) -> Array:
         return self.on_level**2 + np.vecdot(self.on_rest, self.on_rest)
 
-    def effects(self, batches: Sequence[ByLevels]) -> tuple[Array, Array, Array]:
+    def effects(
+        self, batches: Sequence[ByLevels], with_moments: bool
+    ) -> tuple[Array, Array, Array]:
         """The changes, the estimates that one cluster identifies, and the moments of a `Tally`."""
         each = zip(*map(self._terms, batches), strict=True)
         terms = _Terms(*(np.concatenate(parts, axis=-1) for parts in each))
+        changes, alone = terms.changes.T, terms.alone.max(axis=1)
+        if not with_moments:
+            return changes, alone, np.zeros((2, len(alone)))
         on_rest, unit = self.on_rest, np.where(self._variances > 0, self._variances, 1)
         along = (on_rest[:, None] @ terms.coef)[:, 0]
         along -= np.vecdot(on_rest, on_rest)[:, None]
         blocks = self.on_level[:, None] * (terms.fitted + terms.own) + along  # m_g'm_g
         squares = np.vecdot(blocks, blocks) + self._between(terms, along)
         moments = np.array([blocks.sum(axis=1) / unit, squares / unit**2])
-        return terms.changes.T, terms.alone.max(axis=1), moments
+        return changes, alone, moments
 
     def _terms(self, batch: ByLevels) -> _Terms:
         real, stretch, a = batch.shares > 0, batch.stretch, self.on_level

@@ -4,27 +4,22 @@ They have no zeros, so they are never stored. Every sum over rows is taken of th
 and combined afterwards.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import reduce
-from itertools import pairwise, starmap
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.sparse import csc_array, csr_array
+from scipy.sparse import csc_array
 
-from .category import in_order
 from .matrix import Matrix, check_memory, joined_shift
 from .rows import (
     Array,
     Groups,
-    each_group,
     row_blocks,
     sums_of_squares,
-    take_rows,
     weighted,
-    weights_at,
 )
-from .sparse_matrix import SparseMatrix, as_sparse, dummies, join_sparse, run_of_rows, scale_rows
+from .sparse_matrix import SparseMatrix, as_sparse, dummies, join_sparse, scale_rows
 
 FEWEST_UNSTORED = 16  # columns; fewer are as quick dense
 ROWS_PER_TOTAL = 4  # with fewer, the groups' totals are nearly as sparse as the rows
@@ -151,30 +146,6 @@ def squared_totals(matrix: Matrix, values: Array | None, groups: Groups) -> Arra
         return Combined(source.row_mixes(adding), mix).gram()
     totals = matrix.group_sums(values, groups.codes, groups.count)
     return totals.T @ totals
-
-
-def factors_by_group(
-    parts: Sequence[Matrix], codes: Array, count: int, weights: Array | None
-) -> Iterator[tuple[Array, Array]]:
-    """For each group of rows, two arrays A and B such that the parts' Gram matrix is A'B.
-
-    They have a row only for the source's columns that the group has. Later codes are left out.
-    """
-    source, mix = _source_and_mix(together(parts))
-    dense, thin, width = source.dense, source.thin, source.thin.shape[1]
-    cells, keys = in_order(
-        codes.astype(np.intp).repeat(np.diff(thin.indptr)) * width + thin.indices
-    )
-    apart = csr_array((thin.data, cells, thin.indptr), (source.n_rows, len(keys)))
-    apart = scale_rows(apart, weights).T.tocsr()
-    with_thin, with_dense = apart @ thin, apart @ dense
-    of_dense, of_thin = mix[~source.is_sparse], np.ascontiguousarray(mix[source.is_sparse])
-    ends = np.searchsorted(keys, width * np.arange(count + 1)).tolist()
-    for rows, own in zip(each_group(codes, count), starmap(slice, pairwise(ends)), strict=True):
-        block, used = take_rows(dense, rows), of_thin[keys[own] % width]
-        first = weighted(block, weights_at(weights, rows)).T @ block @ of_dense
-        second = with_dense[own] @ of_dense + run_of_rows(with_thin, own) @ of_thin
-        yield np.vstack([of_dense, used]), np.vstack([first + with_dense[own].T @ used, second])
 
 
 def _source_and_mix(matrix: Matrix) -> tuple[SparseMatrix, Array]:

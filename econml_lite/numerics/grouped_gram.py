@@ -7,8 +7,11 @@ from itertools import pairwise
 from math import ceil
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from .combined import are_lean, factors_by_group
+from .category import in_order
+from .combined import Combined, are_lean, together
+from .leave_out import alike
 from .matrix import Matrix, check_memory
 from .partitioned import summed
 from .rows import (
@@ -22,7 +25,7 @@ from .rows import (
     weighted,
     weights_at,
 )
-from .sparse_matrix import SparseMatrix
+from .sparse_matrix import SparseMatrix, scale_rows
 from .threads import LONG, in_threads, work_of_products
 
 SHARES = 2  # of the blocks, each for a thread; a fixed number keeps the sums the same everywhere
@@ -106,8 +109,10 @@ def _row_by_row(parts: Sequence[Matrix], weights: Array | None, codes: Array, co
         return grams
 
     if are_lean(parts) and 0 < count * width <= len(codes):
-        each = (a.T @ b for a, b in factors_by_group(parts, codes, count, weights))
-        return np.fromiter(each, np.dtype((float, (width, width))), count)
+        grams = np.empty((count, width, width))
+        for groups, left, right in _factors(together(parts), weights, codes, count):
+            grams[groups] = left.mT @ right
+        return grams
 
     in_runs = _one_run_each(codes, count)  # as in a sorted panel
     most = max(BLOCK_CELLS // width, 1)
@@ -132,6 +137,45 @@ def _row_by_row(parts: Sequence[Matrix], weights: Array | None, codes: Array, co
 
     shares = np.array_split(np.arange(0, len(codes), size), n_shares)
     return reduce(operator.iadd, in_threads(add_blocks, shares, work))
+
+
+def grouped_squares(matrix: Combined, weights: Array | None, groups: Groups) -> Array:
+    """The diagonal of each group's Gram matrix."""
+    squares = np.empty((groups.count, matrix.n_columns))
+    for some, left, right in _factors(matrix, weights, groups.codes, groups.count):
+        squares[some] = np.einsum("gij,gij->gj", left, right)
+    return squares
+
+
+def _factors(
+    matrix: Combined, weights: Array | None, codes: Array, count: int
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Some groups at a time, with two arrays A and B such that each one's Gram matrix is A'B.
+
+    They have a row for each of the source's dense columns, and for the sparse ones in the group.
+    """
+    dense, thin, is_sparse = matrix.source.dense, matrix.source.thin, matrix.source.is_sparse
+    # Each group starts with an empty cell, which also serves as its padding.
+    width, n_dense = thin.shape[1] + 1, dense.shape[1]
+    starts = width * np.arange(count + 1)
+    entries = codes.astype(np.intp).repeat(np.diff(thin.indptr)) * width + thin.indices + 1
+    cells, keys = in_order(np.r_[entries, starts])
+    apart = csr_array((thin.data, cells[: len(entries)], thin.indptr), (len(codes), len(keys)))
+    apart = scale_rows(apart, weights).T.tocsr()
+    with_thin, with_dense = apart @ thin, apart @ dense
+    own = (
+        _row_by_row([Matrix(dense)], weights, codes, count) if n_dense else np.empty((count, 0, 0))
+    )
+    of_dense = matrix.mix[~is_sparse]
+    of_thin = np.insert(np.ascontiguousarray(matrix.mix[is_sparse]), 0, 0, axis=0)
+    for groups, at, _ in alike(np.diff(np.searchsorted(keys, starts)), n_dense, matrix.n_columns):
+        left, right = np.empty((2, len(groups), n_dense + at.shape[1], matrix.n_columns))
+        left[:, :n_dense], left[:, n_dense:] = of_dense, of_thin[keys[at] % width]
+        mixed = with_dense[at]
+        np.matmul(np.concatenate([own[groups], mixed.mT], axis=2), left, out=right[:, :n_dense])
+        np.matmul(mixed, of_dense, out=right[:, n_dense:])
+        right[:, n_dense:] += (with_thin[at.ravel()] @ of_thin[1:]).reshape(*at.shape, -1)
+        yield groups, left, right
 
 
 def _one_run_each(codes: Array, count: int) -> bool:

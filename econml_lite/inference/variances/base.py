@@ -112,13 +112,7 @@ class Variance:
         found = self.estimate(*influences)
         if found.own_df is None:
             return found.joint_test()
-        first, count = self.estimate(influences[0]), len(influences)
-        _, factor, df = first.joint_test()
-        if first.form is None or not (first.form.rescale and first.form.has_joint_df):
-            return found.covariance, factor, df
-        # Each coefficient has had its own scale, where a joint test needs theirs together.
-        together = np.kron(np.eye(count), first.form.scaling() / first.form.own_scale())
-        return together @ found.covariance @ together.T, factor, df
+        return found.covariance, *self.estimate(influences[0]).joint_test()[1:]
 
     def assess(self, *influences: Influence) -> Uncertainty:
         """The same, without the standard errors that the data cannot support."""

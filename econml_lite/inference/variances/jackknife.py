@@ -75,11 +75,31 @@ class Jackknife(Clustered):
         found, reasons = self._both_ways(influences)
         return found.withholding(*reasons)
 
-    def _both_ways(self, influences: Sequence[Influence]) -> tuple[Uncertainty, list[Caution]]:
+    def of_shared_regressors(self, *influences: Influence) -> tuple[Array, float, float]:
+        """Scales and degrees of freedom depend only on the regressors, so one set serves all."""
+        (name, clusters), *second = self._ways()
+        if second or self.kind == "CR3":
+            return super().of_shared_regressors(*influences)
+        first = _leave_each_out(influences[0], clusters, self.kind)
+        others = [_leave_each_out(each, clusters, self.kind, False) for each in influences[1:]]
+        _, factor, df = self._one_way([first], name, clusters)[0].joint_test()
+        form = first.form
+        scaling = form.scaling() if form and form.has_joint_df else np.diag(first.scale)
+        changes = np.hstack([each.changes @ scaling.T for each in (first, *others)])
+        return changes.T @ changes, factor, df
+
+    def _ways(self) -> list[tuple[str, Groups]]:
+        """The coarser clusters first, and alone if they hold the others."""
         ways = sorted(self.clusters.items(), key=lambda way: way[1].count)
-        if len(ways) == 2 and ways[1][1].nested_in(ways[0][1]):
-            ways = ways[:1]
-        found, reasons = zip(*(self._one_way(influences, *way) for way in ways), strict=True)
+        return ways[:1] if len(ways) == 2 and ways[1][1].nested_in(ways[0][1]) else ways
+
+    def _both_ways(self, influences: Sequence[Influence]) -> tuple[Uncertainty, list[Caution]]:
+        def one_way(name: str, clusters: Groups) -> tuple[Uncertainty, Caution]:
+            options = clusters, self.kind, self.kind != "CR3"
+            return self._one_way([_leave_each_out(e, *options) for e in influences], name, clusters)
+
+        ways = self._ways()
+        found, reasons = zip(*(one_way(*way) for way in ways), strict=True)
         if len(ways) == 1:
             return found[0], list(reasons)
 
@@ -96,9 +116,8 @@ class Jackknife(Clustered):
         return both, list(reasons)
 
     def _one_way(
-        self, influences: Sequence[Influence], name: str, clusters: Groups
+        self, found: Sequence[_Changes], name: str, clusters: Groups
     ) -> tuple[Uncertainty, Caution]:
-        found = [_leave_each_out(each, clusters, self.kind) for each in influences]
         changes = np.hstack([each.changes * each.scale for each in found])
         covariance, df = changes.T @ changes, clusters.count - 1
         remarks = list(dict.fromkeys(remark for each in found for remark in each.remarks))
@@ -134,7 +153,9 @@ class BellMcCaffrey(Robust):
         return self.estimate(*influences).withholding(*support.examine(influences, {})[0])
 
 
-def _leave_each_out(influence: Influence, clusters: Groups, kind: str) -> _Changes:
+def _leave_each_out(
+    influence: Influence, clusters: Groups, kind: str, with_moments: bool = True
+) -> _Changes:
     k, target = influence.n_estimates, influence.mix.T @ influence.mix
     changes, light = np.zeros((clusters.count, k)), np.zeros((k, k))
     heavy, shares = np.ones(clusters.count, dtype=bool), None
@@ -159,7 +180,7 @@ def _leave_each_out(influence: Influence, clusters: Groups, kind: str) -> _Chang
 
     deletions = Deletions.of(influence, clusters, heavy, kind)
     regression = deletions.regression
-    terms = deletions.effects(with_moments=kind != "CR3")
+    terms = deletions.effects(with_moments=with_moments)
     changes[heavy] = terms.changes[heavy]
     if influence.asymptotic:  # groups' intercepts and slopes that were fitted after the learners
         fitted = max(influence.partialled - max(parameters(influence.effects), 1), 0)
@@ -168,12 +189,12 @@ def _leave_each_out(influence: Influence, clusters: Groups, kind: str) -> _Chang
     if regression.held:
         remarks.append(HELD)
         # In least squares the second moment is at least the square of any cluster's share.
-        is_bounded = kind != "CR3" and not deletions.stages
+        is_bounded = with_moments and not deletions.stages
         if not is_bounded or terms.moments[1].max() > support.DOMINANT_SHARE**2:
             shares = influence.shares_of(clusters) if shares is None else shares
             alone |= support.is_dominated(shares)
         changes[heavy] *= np.sqrt(shortfall(influence, clusters, regression.held))
-    if kind == "CR3":
+    if not with_moments:
         return _Changes(changes, np.ones(k), np.full(k, np.inf), None, alone, remarks)
 
     form = QuadraticForm(
