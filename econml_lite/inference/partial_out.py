@@ -76,6 +76,17 @@ class Targets:
     def holding(self, values: Array) -> "Targets":
         return replace(self, values=values)
 
+    def filled_in(self) -> "Targets":
+        """With an array of values, however they were stored."""
+        return self
+
+    def regressed_on(self, controls: Matrix) -> LeastSquares:
+        return LeastSquares(controls, self.values, self.weights)
+
+    def less(self, controls: Matrix, coef: Array) -> "Targets":
+        """What is left of each column by its own coefficients on the controls."""
+        return self.holding(controls.residuals(self.values, coef))
+
     def explained(self) -> Array:
         return np.sqrt(self._squares_left()) <= self.floor
 

@@ -33,6 +33,37 @@ class SparseTargets(Targets):
     def _squares_left(self) -> Array:
         return Matrix.of(self.values).column_squares(self.weights)
 
+    def filled_in(self) -> Targets:
+        return Targets(**vars(self) | {"values": Matrix.of(self.values).to_array()})
+
+    def regressed_on(self, controls: Matrix) -> LeastSquares:
+        """Its residuals are a matrix, whose source starts with the controls."""
+        values, weights = self.values, self.weights
+        if not isinstance(values, Matrix):  # a few columns were selected
+            return super().regressed_on(controls)
+        p, y = controls.n_columns, side_by_side(self.y)
+        if not p:
+            fit = LeastSquares(controls, y, weights)
+            fit.coef, fit.residuals = np.empty((0, values.n_columns)), values
+            return fit
+        both = controls.joined(values)
+        gram, cross = np.hsplit(both.gram(weights)[:p], [p])
+        fit = LeastSquares(controls, y, weights, (gram, cross[:, :1]))
+        if not fit.by_gram:  # such controls need QR, which needs the rows
+            return self.filled_in().regressed_on(controls)
+        fit.coef = np.hstack([fit.coef, fit.solve(cross[:, 1:])])
+        vars(fit)["residuals"] = self._left(both, fit.coef)
+        return fit
+
+    def less(self, controls: Matrix, coef: Array) -> Targets:
+        if not isinstance(self.values, Matrix):
+            return super().less(controls, coef)
+        return replace(self, values=self._left(controls.joined(self.values), coef))
+
+    def _left(self, with_controls: Matrix, coef: Array) -> Matrix:
+        left = combined(with_controls, np.vstack([-coef, np.eye(len(self.names))]))
+        return left.keeping_digits(self.weights) if isinstance(left, Combined) else left
+
 
 @dataclass(frozen=True, eq=False)
 class SparseWithin(Within):
@@ -71,24 +102,7 @@ class SparseWithin(Within):
         return self._targets
 
     def regress_on_controls(self, left_out: object) -> tuple[LeastSquares, ClusterGrams | None]:
-        """Its residuals are a matrix, whose source starts with the controls."""
-        controls, values = self.design.x.matrix(self.design.intercept), self._targets.values
-        p, y, weights = controls.n_columns, side_by_side(self.design.y), self.design.weights
-        if not p:
-            fit = LeastSquares(controls, y, weights)
-            fit.coef, fit.residuals = np.empty((0, values.n_columns)), values
-            return fit, None
-        both = controls.joined(values)
-        gram, cross = np.hsplit(both.gram(weights)[:p], [p])
-        fit = LeastSquares(controls, y, weights, (gram, cross[:, :1]))
-        if not fit.by_gram:  # such controls need QR, which needs the rows
-            return LeastSquares(controls, values.to_array(), weights), None
-        fit.coef = np.hstack([fit.coef, fit.solve(cross[:, 1:])])
-        left = combined(both, np.vstack([-fit.coef, np.eye(values.n_columns)]))
-        if isinstance(left, Combined):
-            left = left.keeping_digits(weights)
-        vars(fit)["residuals"] = left
-        return fit, None
+        return self.targets.regressed_on(self.design.x.matrix(self.design.intercept)), None
 
 
 def _sparse(matrices: list[Matrix]) -> SparseMatrix:

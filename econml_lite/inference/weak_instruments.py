@@ -118,9 +118,9 @@ class ReducedForm:
 
     def anderson_rubin(self, level: float = 0.95) -> ConfidenceSet:
         """Every effect that the test accepts."""
-        k, size = len(self.outcome), np.sqrt(np.diag(self.covariance))
+        k, variances = len(self.outcome), np.diag(self.covariance)
         guess = float(np.median(self.outcome / np.where(self.treatment, self.treatment, np.inf)))
-        if (np.diag(self._covariance_at(guess)) <= 1e-14 * size[:k] ** 2).all():
+        if (np.diag(self._covariance_at(guess)) <= 1e-14 * variances[:k]).all():
             return ConfidenceSet(((guess, guess),))  # the model fits exactly
         critical = self.critical_value(level)
         roots, unit = self._crossings(critical)

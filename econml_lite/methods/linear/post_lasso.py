@@ -211,7 +211,7 @@ def _inference(
         for_errors = [solve(score, design.weights) for score in steps.for_errors(scores)]
     uncertainty = variance.assess(*map(Influence.of, for_errors))
     if not variance.needs_regression and examine:
-        d, z = steps.targets.d, steps.targets.z if select == "controls" else None
+        d, z = steps.targets.d, steps.targets.filled_in().z if select == "controls" else None
         uncertainty = uncertainty.withholding(*examine_treatments(d, z, design, variance.clusters))
     facts = steps.counts(select) | {"Standard errors": str(variance)}
     if select != "instruments":

@@ -18,6 +18,7 @@ from ...inference.partial_out import (
     drop_redundant_instruments,
     effects_leverage,
 )
+from ...inference.sparse_targets import SparseWithin
 from ...inference.variances.base import Variance
 from ...inference.variances.independent import Classical
 from ...inference.weak_instruments import WEAK_BELOW, FirstStage, ReducedForm
@@ -32,7 +33,9 @@ class Selection:
     """Runs the Lassos of one model, and records what each selects."""
 
     def __init__(self, design: Design, penalty: PluginPenalty, variance: Variance, double: bool):
-        within = absorb_effects(design)
+        # Each treatment is the target of a Lasso, which needs its rows. Instruments need not be.
+        sparse = SparseWithin.of(design) if len(design.z) else None
+        within = sparse or absorb_effects(design)
         self.design, self.penalty, self.variance, self.double = (
             within.design,
             penalty,
@@ -86,7 +89,8 @@ class Selection:
                 if not isinstance(self.variance, Classical):
                     score = replace(score, partialled=score.partialled - 1)
             else:
-                score = self.residuals(pair, predicted[:, 2 * j : 2 * j + 2], intercept=1)
+                left = pair.holding(pair.values - predicted[:, 2 * j : 2 * j + 2])
+                score = self.residuals(left, intercept=1)
             if self.variance.short_name == "CR1" and len(design.clusters) == 1:
                 score = replace(score, leverage=self.cluster_leverage(matrix, coef, score.d[:, 0]))
             scores.append(score)
@@ -103,21 +107,24 @@ class Selection:
 
     def instruments_given(self) -> Score:
         """Select controls for the outcome, the treatments and the instruments alike."""
-        targets, notes = check_identified(self.controls, self.targets, self.rank)
+        usable, notes = check_identified(self.controls, self.targets.filled_in(), self.rank)
         self.notes += notes
-        lasso = self.lasso(self.controls, targets.values)
+        targets, lasso = self.targets, self.lasso(self.controls, usable.values)
+        if notes:
+            targets = targets.select([targets.names.index(name) for name in usable.names])
         coef = self.fit(lasso, list(enumerate(targets.names)), self.design.x.names)
         self.regressions.append(partial(self.refit, self.controls, coef, targets))
         if self.double:
             return self.refit(self.controls, coef, targets)
-        return self.residuals(targets, self.controls.matvec(coef), intercept=0)
+        return self.residuals(targets.less(self.controls, coef), intercept=0)
 
     def instruments_chosen(
         self, controls_too: bool, penalize_controls: bool
     ) -> tuple[Score, FirstStage]:
         """The score, whose instrument is the Lasso's first stage, and that stage's strength."""
         design, k = self.design, len(self.design.d)
-        model, _ = check_identified(self.controls, self.targets.select(range(1 + k)), self.rank)
+        model = self.targets.select(range(1 + k)).filled_in()
+        check_identified(self.controls, model, self.rank)
         fitted, first = self.first_stage(penalize_controls)
         chosen = np.flatnonzero(first[self.controls.n_columns :].any(axis=1))
         if len(chosen) < k:
@@ -126,7 +133,7 @@ class Selection:
                 " so the instruments are weak. Pass select='controls' to keep them all; the "
                 "Anderson-Rubin set then stays valid."
             )
-        with_fitted = self.targets.select([*range(1 + k), *range(1, 1 + k)])
+        with_fitted = model.select([*range(1 + k), *range(1, 1 + k)])
         with_fitted = with_fitted.holding(side_by_side(model.values, fitted))
         kept = np.ones((self.controls.n_columns, 1))
         if controls_too:
@@ -138,7 +145,7 @@ class Selection:
         if controls_too and not self.double:
             # The controls predict the treatment exactly as they predict its fitted value.
             score = self.residuals(
-                with_fitted, self.controls.matvec(side_by_side(coef, coef[:, 1:])), 0
+                with_fitted.less(self.controls, side_by_side(coef, coef[:, 1:])), 0
             )
         else:
             score = self.refit(self.controls, kept, with_fitted)
@@ -165,25 +172,26 @@ class Selection:
         units = min((groups.count for groups in design.clusters.values()), default=design.nobs)
         if k > 1 or 20 * len(design.z) > units or 4 * len(design.x) > design.nobs - self.rank:
             return None
-        left = self.targets.holding(
-            LeastSquares(self.controls, self.targets.values, design.weights).residuals
-        )
-        usable = self.targets.select(np.flatnonzero(~left.explained()))
+        varies = ~self.left_by_controls().explained()
+        usable = self.targets if varies.all() else self.targets.select(np.flatnonzero(varies))
         everything = self.refit(self.controls, np.ones((self.controls.n_columns, 1)), usable)
         return self.strength(everything).reduced_form
+
+    def left_by_controls(self) -> Targets:
+        return self.targets.holding(self.targets.regressed_on(self.controls).residuals)
 
     def first_stage(self, penalize_controls: bool) -> tuple[Array, Array]:
         """The fitted treatments, and their coefficients on the controls, then the instruments."""
         design, targets, width = self.design, self.targets, self.controls.n_columns
         titles = list(enumerate(f"first stage of {name}" for name in design.d.names))
         if penalize_controls:
-            matrix = self.controls.joined(design.z.matrix())
+            z = design.z.sparse_rows if isinstance(targets.values, Matrix) else None
+            matrix = self.controls.joined(z.after_intercept() if z else design.z.matrix())
             coef = self.fit(self.lasso(matrix, targets.d), titles, design.x.names + design.z.names)
             return matrix.matvec(coef), coef
-        left = targets.holding(
-            LeastSquares(self.controls, targets.values, design.weights).residuals
-        )
-        matrix = Matrix.with_intercept(left.values[:, 1 + len(design.d) :])
+        left = self.left_by_controls()
+        z = left.columns(slice(1 + len(design.d), None))
+        matrix = z.after_intercept() if isinstance(z, Matrix) else Matrix.with_intercept(z)
         varies = np.r_[False, ~left.explained()[1 + len(design.d) :]]
         coef = self.fit(self.lasso(matrix, left.d, free=False), titles, design.z.names, varies)
         return matrix.matvec(coef), np.vstack([np.zeros((width, len(design.d))), coef[1:]])
@@ -207,9 +215,9 @@ class Selection:
             self.selected[title] = [names[j] for j in np.flatnonzero(coef[1:])]
         return coefs
 
-    def residuals(self, targets: Targets, predicted: Array, intercept: int) -> Score:
-        """Partialling out: what each Lasso leaves of its own target."""
-        left = targets.holding(targets.values - predicted).check(by="the selected controls")
+    def residuals(self, left: Targets, intercept: int) -> Score:
+        """Partialling out, given what each Lasso has left of its own target."""
+        left.check(by="the selected controls")
         leverage = self.group_leverage() if self.variance.needs_leverage else None
         used = (self.rank or intercept) + len(self.always)
         return Score(left.y, left.d, left.z, used, leverage, None, self.effects)
@@ -217,7 +225,7 @@ class Selection:
     def refit(self, matrix: Matrix, coef: Array, targets: Targets) -> Score:
         """Double selection: least squares on every column that some Lasso kept."""
         union = np.union1d([0], np.flatnonzero(coef.any(axis=1)))
-        controls = LeastSquares(matrix.select(union), targets.values, self.design.weights)
+        controls = targets.regressed_on(matrix.select(union))
         used = controls.rank + max(self.rank - 1, 0)  # fixed effects include the intercept
         check_spare_rows(self.design.nobs, used + targets.n_treatments)
         left, _ = drop_redundant_instruments(targets.holding(controls.residuals).check())
@@ -226,7 +234,7 @@ class Selection:
             leverage = controls.leverage() + self.group_leverage() - self.mean_leverage()
         if self.effects:  # which hold the intercept
             chosen = self.within_effects(controls.matrix)
-            controls = LeastSquares(chosen, targets.values[:, :0], self.design.weights)
+            controls = LeastSquares(chosen, left.d[:, :0], self.design.weights)
         return Score(left.y, left.d, left.z, used, leverage, controls, self.effects)
 
     @staticmethod

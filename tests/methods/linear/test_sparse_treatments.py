@@ -69,6 +69,39 @@ def test_every_answer_is_that_of_partialling_out(formula, options, data, monkeyp
         pd.testing.assert_frame_equal(sparse.controls.tidy(), dense.controls.tidy(), rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ d | x + twice + kind + year | g",
+        "y ~ d | x + factor(court) | g",
+        "y ~ d | x + e + fe(court) + fe(year) | g + I(1e6 + u**3)",
+        "y ~ d + I(d**2) | x + year | g",
+        "y ~ d | 1 | i(g, u, ref=3) + g",
+    ],
+)
+@pytest.mark.parametrize(
+    "choice",
+    [
+        {},
+        {"selection": "double"},
+        {"select": "controls"},
+        {"select": "controls", "selection": "double"},
+        {"select": "instruments", "penalize_controls": False},
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"cluster": "firm", "weights": "w"}])
+def test_the_lasso_chooses_as_among_dense_instruments(formula, choice, options, data, monkeypatch):
+    fits = []
+    for fewest in (np.inf, 0):
+        monkeypatch.setattr(dummy_sets, "FEWEST_CELLS", fewest)
+        fits.append(el.post_lasso(formula, data, **choice, **options))
+    dense, sparse = fits
+    assert sparse.selected == dense.selected
+    pd.testing.assert_frame_equal(sparse.tidy(), dense.tidy(), rtol=1e-6)
+    assert str(sparse) == str(dense)
+    pd.testing.assert_series_equal(sparse.predict(data), dense.predict(data))
+
+
 def test_follow_ups_and_refusals_are_the_same(data, monkeypatch):
     dense, sparse = both_ways(monkeypatch, "y ~ g | x + kind", data[:-1], cluster="firm")
     assert sparse.test("g").pvalue == pytest.approx(dense.test("g").pvalue)
