@@ -34,7 +34,7 @@ class SparseTargets(Targets):
         return Matrix.of(self.values).column_squares(self.weights)
 
     def filled_in(self) -> Targets:
-        return Targets(**vars(self) | {"values": Matrix.of(self.values).to_array()})
+        return Targets(**vars(self)).holding(Matrix.of(self.values).to_array())
 
     def regressed_on(self, controls: Matrix) -> LeastSquares:
         """Its residuals are a matrix, whose source starts with the controls."""
@@ -44,7 +44,7 @@ class SparseTargets(Targets):
         p, y = controls.n_columns, side_by_side(self.y)
         if not p:
             fit = LeastSquares(controls, y, weights)
-            fit.coef, fit.residuals = np.empty((0, values.n_columns)), values
+            fit.coef, vars(fit)["residuals"] = np.empty((0, values.n_columns)), values
             return fit
         both = controls.joined(values)
         gram, cross = np.hsplit(both.gram(weights)[:p], [p])
