@@ -53,7 +53,8 @@ class LeastSquares:
                 np.zeros((matrix.n_columns, targets.shape[1])),
                 3 if self.rank else 0,
             )
-        for _ in range(rounds):  # regressing the residual again wins back lost digits
+        # Regressing the residual again wins back lost digits.
+        for _ in range(rounds if targets.shape[1] else 0):
             self.coef += self.solve(
                 self._unexplained(extended=small and targets.shape[1] <= FEW_TARGETS)
             )

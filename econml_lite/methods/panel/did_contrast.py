@@ -35,18 +35,18 @@ class Contrast(NamedTuple):
 
 
 class _Regression:
-    """Weighted least squares on some of the rows. `x` begins with a constant."""
+    """Weighted least squares. `x` begins with a constant."""
 
-    def __init__(self, x: Array, y: Array, weights: Array, rows: slice):
-        self.x, self.weights = x[rows], weights[rows]
+    def __init__(self, x: Array, y: Array, weights: Array):
+        self.x, self.weights = x, weights
         if x.shape[1] == 1:
-            self.root = np.full((1, 1), self.weights.sum() ** -0.5)
+            self.root = np.full((1, 1), weights.sum() ** -0.5)
         else:
-            self.root = LeastSquares(Matrix.of(self.x), self.x[:, :0], self.weights).inverse_root
-        self.basis = self.x @ self.root
-        self.coef = self.root @ (self.basis.T @ (self.weights * y[rows]))
-        self.residual = y[rows] - self.x @ self.coef
-        self.leverage = self.weights * (self.basis**2).sum(axis=1)
+            self.root = LeastSquares(Matrix(x), x[:, :0], weights).inverse_root
+        self.basis = (self.root.T @ x.T).T  # stored by column
+        self.coef = self.root @ (self.basis.T @ (weights * y))
+        self.residual = y - x @ self.coef
+        self.leverage = weights * np.einsum("ij,ij->i", self.basis, self.basis)
 
     def reaches(self, x: Array) -> bool:
         """Whether these rows' controls are combinations of those that it was fitted to."""
@@ -73,7 +73,7 @@ class Mean(NamedTuple):
 
     @classmethod
     def of(cls, y: Array, weights: Array, unshrink: bool) -> "Mean":
-        fit = _Regression(np.ones((len(y), 1)), y, weights, slice(None))
+        fit = _Regression(np.ones((len(y), 1)), y, weights)
         errors, pull = fit.unshrunk(fit.residual) if unshrink else fit.residual, fit.leverage
         return cls(float(fit.coef[0]), pull * errors, pull, fit.leverage > LEVERAGE_OF_ONE)
 
@@ -83,28 +83,28 @@ def contrast(
 ) -> tuple[Contrast, Array]:
     """The effect, and each row's term in the correction that the odds make."""
     treated = weights * d / (weights @ d)
-    target = treated @ x
+    target, cohort = treated @ x, x[d == 1]
     influence, pull, terms = np.zeros((3, len(y)))
     slopes, is_exact = np.zeros(x.shape[1]), False
     for sign, ones, zeros in waves:
-        without = _Regression(x, y, weights, zeros)
-        if not without.reaches(x[d == 1]):
+        without = _Regression(x[zeros], y[zeros], weights[zeros])
+        if not without.reaches(cohort):
             raise DataError(
                 "no untreated row has controls like some of theirs, so their trend is not "
                 "identified. Use fewer controls, or merge or leave out the category that only "
                 "treated rows are in."
             )
-        surprise, point = y - x @ without.coef, target
-        gap = _Regression(x, surprise, weights, ones)
-        if gap.reaches(x[d == 1]):
+        surprise, point = y[ones] - x[ones] @ without.coef, target
+        gap = _Regression(x[ones], surprise, weights[ones])
+        if gap.reaches(cohort):
             slopes += sign * gap.coef
             pull[ones] = gap.pull(target)
         else:  # too few treated rows for slopes of their own, so they borrow the others'
-            gap = _Regression(x[:, :1], surprise, weights, ones)
+            gap = _Regression(x[ones, :1], surprise, weights[ones])
             slopes[0] += sign * gap.coef[0]
             pull[ones] = gap.pull(target[:1])
             point = pull[ones] @ x[ones]
-        stand_in = (weights * odds)[zeros] / (weights[zeros] @ odds[zeros])
+        stand_in = weights[zeros] * odds[zeros] / (weights[zeros] @ odds[zeros])
         correction = stand_in @ without.residual
         slopes[0] -= sign * correction
         excess = stand_in * (without.residual - correction)
@@ -115,7 +115,7 @@ def contrast(
         exact = gap.leverage > LEVERAGE_OF_ONE
         is_exact |= bool(exact.any() or (without.leverage > LEVERAGE_OF_ONE).all())
         if unshrink:  # a row that is fitted exactly hides its error, so it gets a typical one
-            typical = np.sqrt(np.mean(without.residual**2)) * np.sign(surprise[ones])
+            typical = np.sqrt(np.mean(without.residual**2)) * np.sign(surprise)
             noise, errors = without.unshrunk(noise), np.where(exact, typical, gap.unshrunk(errors))
         influence[ones], influence[zeros] = sign * pull[ones] * errors, -sign * noise
     estimate = float(target @ slopes)

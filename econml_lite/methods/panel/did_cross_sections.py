@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit
 
 from ...errors import DataError, dropped_note, listing, plural
+from ...numerics.families import LOGIT
 from ...numerics.least_squares import LeastSquares
 from ...numerics.logistic import logistic
 from ...numerics.matrix import Matrix, check_memory
 from ...numerics.progress import tracked
-from ...numerics.rows import Array
+from ...numerics.rows import Array, take_rows
 from .did_cells import Averages, Cells, Effects
 from .did_contrast import Contrast, Mean, Wave, contrast
 from .did_doubly_robust import pull_on_logit
@@ -213,9 +213,7 @@ class _Comparer:
         except DataError as error:
             raise DataError(f"For those who adopt in {sample.periods[start]}: {error}") from None
         if propensity is not None:
-            moved = pull_on_logit(
-                Matrix.with_intercept(x[:, 1:]), d, propensity, weights, terms[:, None]
-            )
+            moved = pull_on_logit(Matrix(x), d, propensity, weights, terms[:, None])
             found = found._replace(influence=found.influence - moved[:, 0])
         return rows, found
 
@@ -224,11 +222,13 @@ class _Comparer:
         design = self.sample.design
         if not len(design.x):
             return np.ones((len(rows), 1))
-        matrix = Matrix.with_intercept(x := design.x.array[self.sample.rows[rows]])
-        kept = LeastSquares(matrix, x[:, :0]).kept[1:] - 1
-        self.informative.update(kept.tolist())
-        x = x[:, kept] - x[:, kept].mean(axis=0)
-        return np.c_[np.ones(len(rows)), x / x.std(axis=0)]
+        matrix = Matrix.with_intercept(take_rows(design.x.array, self.sample.rows[rows]))
+        kept = LeastSquares(matrix, np.empty((len(rows), 0))).kept
+        self.informative.update((kept[1:] - 1).tolist())
+        x = matrix.to_array().T[kept]  # a row for each column, which is the quick way to sum them
+        x[1:] -= x[1:].mean(axis=1, keepdims=True)
+        x /= np.sqrt(np.einsum("ij,ij->i", x, x) / len(rows))[:, None]
+        return x.T
 
     def _propensity(self, start: int, rows: Array, x: Array, d: Array) -> Array | None:
         from ...debiasing.repeats import clip_bounds
@@ -236,8 +236,8 @@ class _Comparer:
         if d.sum() < 2 * x.shape[1]:
             self.small.add(start)
             return None
-        controls, weights = Matrix.with_intercept(x[:, 1:]), self.sample.weights[rows]
-        fitted = expit(controls.matvec(logistic(controls, d, weights)))
+        weights = self.sample.weights[rows]
+        fitted = LOGIT.mean(x @ logistic(Matrix(x), d, weights))
         propensity = np.clip(fitted, *clip_bounds(self.clip, weights @ d / weights.sum()))
         self.clipped.update(rows[propensity != fitted].tolist())
         return propensity
