@@ -81,18 +81,24 @@ class ClusteredRegression:
         totals = [s.matrix.group_sums(values, groups.codes, groups.count) for s in self.spans]
         return np.hstack(totals) @ self.root
 
-    def unseen(self, chosen: Array, mix: Array, residual: Array) -> Array:
-        """Which estimates have a part that only one of the `chosen` clusters knows about."""
-        k = mix.shape[1]
-        found, lot = np.zeros(k, dtype=bool), min(k, LOT)
+    def losses(self, chosen: Array, mix: Array, residual: Array) -> Array:
+        """The most that losing one of the `chosen` clusters adds to each estimate's variance.
+
+        It is a multiple of that variance, and infinite if the estimate is lost with the cluster.
+        Finite losses matter only beside `held` effects, and may otherwise be left at zero.
+        """
+        k, variances = mix.shape[1], (mix**2).sum(axis=0)
+        found, lot = np.zeros(k), min(k, LOT) if self.levels else k
         for _, batch in self.batches(chosen, side_by_side(residual), 1, lot, k > lot):
-            if not batch.may_be_singular:
+            if not (batch.may_be_singular or self.held):
                 continue
             for start in range(0, k, lot):
-                some = mix[:, start : start + lot]
-                alone = batch.of(self.padded(some)).alone
-                found[start : start + lot] |= is_unseen(alone, (some**2).sum(axis=0))
-        return found
+                some = slice(start, start + lot)
+                left = batch.of(self.padded(mix[:, some]))
+                added = (left.own_squares() - (left.reach**2).sum(axis=1)).max(axis=0)
+                added[is_unseen(left.alone, variances[some])] = np.inf
+                found[some] = np.maximum(found[some], added)
+        return found / np.where(variances > 0, variances, 1)
 
     def batches(
         self,

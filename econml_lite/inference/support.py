@@ -5,6 +5,7 @@ the fit reproduces that one's error exactly, so no residual shows it.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -12,17 +13,19 @@ import numpy as np
 from ..model_frame.design import Design
 from ..numerics.absorb import absorb
 from ..numerics.least_squares import LeastSquares
+from ..numerics.leave_out_refits import PoorlyLinked
 from ..numerics.matrix import Matrix
 from ..numerics.partitioned import by_row
 from ..numerics.rows import Array, Groups, side_by_side, sums, sums_of_squares, weighted
-from .cluster_columns import quickly
+from .cluster_columns import for_jackknife, quickly
 from .clustered_regression import UNSEEN_SHARE
 from .final_stage import Score, solve
 from .influence import Influence
 from .uncertainty import Caution
 
 SUSPECT_SHARE = 0.05  # of an estimate's variation; only rows and clusters with more are examined
-DOMINANT_SHARE = 0.8  # decides, where fixed effects are too many to examine a cluster exactly
+DOUBTFUL_LOSS = 0.75  # as a multiple of the variance; held effects are then worth refitting
+FATAL_LOSS = 4  # decides where they are not refitted; for one regressor, it is a share of 80%
 FEWEST_UNITS = 3
 PROBE_SEED = 8_203_571_946_118  # one that no simulated data set will share
 
@@ -113,19 +116,26 @@ def _noise(like: Array) -> Array:
 
 def _by_cluster(influence: Influence, clusters: Groups) -> tuple[Array, Array]:
     shares = influence.shares_of(clusters)
-    large = clusters.sizes > influence.n_rows / 2
-    suspects = large | (shares > SUSPECT_SHARE).any(axis=1)
-    alone = np.zeros(influence.n_estimates, dtype=bool)
-    if suspects.any():
-        regression = quickly(influence, influence.regressors, clusters)
-        alone = regression.unseen(suspects, influence.mix, influence.residual)
-        if regression.held:
-            alone |= is_dominated(shares)
-    return alone, 1 / (shares**2).sum(axis=0)
+    return rests_on_one(influence, clusters, shares), 1 / (shares**2).sum(axis=0)
 
 
-def is_dominated(shares: Array) -> Array:
-    return shares.max(axis=0) > DOMINANT_SHARE
+def rests_on_one(influence: Influence, clusters: Groups, shares: Array) -> Array:
+    """Which estimates would not be identified without some cluster.
+
+    Held effects spread a little of what one cluster knows over the others, so beside them such an
+    estimate only seems to lose most of its precision.
+    """
+    suspects = (clusters.sizes > influence.n_rows / 2) | (shares > SUSPECT_SHARE).any(axis=1)
+    if not suspects.any():
+        return np.zeros(influence.n_estimates, dtype=bool)
+    regression = quickly(influence, influence.regressors, clusters)
+    losses = regression.losses(suspects, influence.mix, influence.residual)
+    if regression.held and losses.max() > DOUBTFUL_LOSS:
+        exact = for_jackknife(influence, influence.regressors, clusters)
+        if not exact.held:
+            with suppress(PoorlyLinked):
+                return np.isinf(exact.losses(suspects, influence.mix, influence.residual))
+    return losses > FATAL_LOSS if regression.held else np.isinf(losses)
 
 
 def examine_treatments(

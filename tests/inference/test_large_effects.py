@@ -213,3 +213,17 @@ def test_beside_held_effects_one_treated_cluster_gets_no_error(vcov, monkeypatch
     data = draw(30, 5, 900).assign(one=lambda rows: rows.z * (rows.g == 9))
     fit = el.ols("y ~ one + d | fe(h)", data, cluster="g", vcov=vcov)
     assert fit.se.isna().tolist() == [True, False]
+
+
+@pytest.mark.parametrize("vcov", ["robust", "CR2", "CR3", "CR1"])
+@pytest.mark.parametrize(("periods", "can_refit"), [(4, True), (40, True), (40, False)])
+def test_an_event_study_clustered_by_period_gets_no_errors(periods, can_refit, vcov, monkeypatch):
+    """Each effect compares two periods, so neither holds more than half of its variation."""
+    if not can_refit:
+        for name in "MOST_GRAM_CELLS", "MOST_REFIT_CELLS":
+            monkeypatch.setattr(cluster_columns, name, 0)
+    unit, t = np.divmod(np.arange(30 * periods), periods)
+    data = draw(n=len(t)).assign(unit=unit, t=t, treated=1 * (unit < 9))
+    formula = "y ~ x + i(t, treated, ref=1) | fe(unit) + fe(t)"
+    fit = el.ols(formula, data, cluster="t", weights="w", vcov=vcov)
+    assert list(fit.se.dropna().index) == ["x"]

@@ -188,11 +188,11 @@ def _leave_each_out(
     alone = terms.alone
     if regression.held:
         remarks.append(HELD)
-        # In least squares the second moment is at least the square of any cluster's share.
-        is_bounded = with_moments and not deletions.stages
-        if not is_bounded or terms.moments[1].max() > support.DOMINANT_SHARE**2:
+        # In least squares the second moment is at least the square of any cluster's loss.
+        is_bounded = with_moments and kind == "jackknife" and not deletions.stages
+        if not is_bounded or terms.moments[1].max() > support.FATAL_LOSS**2:
             shares = influence.shares_of(clusters) if shares is None else shares
-            alone |= support.is_dominated(shares)
+            alone |= support.rests_on_one(influence, clusters, shares)
         changes[heavy] *= np.sqrt(shortfall(influence, clusters, regression.held))
     if not with_moments:
         return _Changes(changes, np.ones(k), np.full(k, np.inf), None, alone, remarks)
