@@ -54,22 +54,25 @@ class Products:
 
     def combined(self, combinations: Array) -> "Products":
         """The same for the combinations of estimates in the rows."""
+        mix, own, reach, cells = self._mixed(combinations)
+        return replace(self, own=mix @ own @ mix.T, reach=reach, cells=cells)
+
+    def _mixed(self, combinations: Array) -> tuple[Array, Array, Array, Cells | None]:
+        """The mix and `own` for the estimates in use, and the combinations' reach and cells."""
         used = np.flatnonzero(combinations.any(axis=0))
         mix, cells = combinations[:, used], self.cells
         reach = self.reach if len(used) == self.reach.shape[2] else self.reach[:, :, used]
-        return replace(
-            self,
-            own=mix @ self.own[:, used[:, None], used] @ mix.T,
-            reach=reach @ mix.T,
-            cells=cells and cells._replace(values=cells.values[:, used] @ mix.T),
-        )
+        cells = cells and cells._replace(values=cells.values[:, used] @ mix.T)
+        return mix, self.own[:, used[:, None], used], reach @ mix.T, cells
 
     def in_batches(self, combinations: Array) -> Iterator["Products"]:
         yield self.combined(combinations)
 
     def moments(self, combinations: Array, variances: Array) -> Array:
-        tally, found = Tally(self.count, variances, self.signs), self.combined(combinations)
-        tally.add(np.einsum("gii->gi", found.own), found.reach, found.cells)
+        """Of each combination alone, so their products with one another are never formed."""
+        mix, own, reach, cells = self._mixed(combinations)
+        tally = Tally(self.count, variances, self.signs)
+        tally.add(np.vecdot(mix @ own, mix), reach, cells)
         return tally.moments()
 
     def blocks(self) -> Array:
