@@ -62,11 +62,10 @@ def chance_improvement(observed: np.ndarray, rank: int) -> float:
 
 def residual_response(
     y: np.ndarray,
-    x: Stack,
+    treatments: np.ndarray,
+    controls: LowRankProblem,
     observed: np.ndarray,
     fit: LowRankFit,
-    treatments: int,
-    weights: np.ndarray | None = None,
 ) -> np.ndarray:
     """How fast the residuals fall as each treatment's slope rises and all else is refitted.
 
@@ -74,21 +73,21 @@ def residual_response(
     Bai's M_loadings X M_factors. Unlike that limit, it knows that a weak factor turns easily, so
     errors built on it are those of the infinitesimal jackknife.
     """
-    residual = y - fit.fitted
-    rest = y - np.tensordot(fit.slopes[:treatments], x.dense[:treatments], 1)
+    residual, k = y - fit.fitted, len(treatments)
+    rest = y - np.tensordot(fit.slopes[:k], treatments, 1)
     size = max(np.linalg.norm(observed_cells(residual, observed)), 1e-6 * np.linalg.norm(y)) or 1.0
-    responses, problem = [], LowRankProblem(rest, x.after(treatments), observed, weights)
-    for d in tracked(x.dense[:treatments], "Standard errors"):
+    responses = []
+    for d in tracked(treatments, "Standard errors"):
         step = 1e-3 * size / np.linalg.norm(d)
         moved = rest - step * d
-        start = fit._replace(slopes=fit.slopes[treatments:], fitted=moved - residual)
-        refitted = problem.of(moved).solve(keep_largest(fit.rank), start).checked().fitted
+        start = fit._replace(slopes=fit.slopes[k:], fitted=moved - residual)
+        refitted = controls.of(moved).solve(keep_largest(fit.rank), start).checked().fitted
         responses.append(observed_cells(residual - (moved - refitted), observed) / step)
     return np.transpose(responses)
 
 
 def idiosyncratic_part(
-    d: np.ndarray, controls: Stack, observed: np.ndarray, weights: np.ndarray | None = None
+    d: np.ndarray, controls: LowRankProblem, unweighted: LowRankProblem, observed: np.ndarray
 ) -> np.ndarray | None:
     """A treatment net of the controls and of its own factors, or None if none stands out.
 
@@ -96,8 +95,7 @@ def idiosyncratic_part(
     uneven or persistent. That error biases least squares only through the treatment's low-rank
     part, so what is left makes a safe instrument (compare Armstrong, Weidner and Zeleneev 2022).
     """
-    problem = LowRankProblem(d, controls, observed)
-    net = (d - problem.solve(keep_largest(0)).fitted) * observed
+    net = (d - unweighted.of(d).solve(keep_largest(0)).fitted) * observed
     values = np.linalg.svd(net, compute_uv=False)[:-1]  # the effects have used up the last
     bulk = np.median(values)
     # The singular values of pure noise reach about 1 + sqrt(T / N) times their median.
@@ -106,8 +104,6 @@ def idiosyncratic_part(
     stands_out = (values[:most] > edge) & (values[:most] > 1.15 * values[1 : most + 1])
     if bulk < 1e-6 * values[0] or not stands_out.any():
         return None
-    rank = int(np.flatnonzero(stands_out)[-1]) + 1
-    if weights is not None:
-        problem = LowRankProblem(d, controls, observed, weights)
+    rank, problem = int(np.flatnonzero(stands_out)[-1]) + 1, controls.of(d)
     pilot = problem.solve(shrink_by(0.05 * values[0]), tolerance=0.1)
     return (d - problem.solve(keep_largest(rank), pilot).fitted)[observed]

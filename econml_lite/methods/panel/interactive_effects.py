@@ -9,6 +9,7 @@ from ...errors import DataError, listing, verb
 from ...inference.results import from_design
 from ...inference.uncertainty import Caution, Uncertainty
 from ...inference.variances.choice import choose
+from ...numerics.low_rank import LowRankProblem
 from ...numerics.panel_stack import Stack
 from ...numerics.rows import Array
 from .factor_errors import TOO_SMALL, clusters_of_cells, is_too_small, slopes_uncertainty
@@ -92,14 +93,15 @@ def interactive_effects(
     residual, slopes = panel.cells(y - fit.fitted), fit.slopes.copy()
 
     # Step 2: the part of each treatment that the controls and the factors cannot mimic.
-    d, z = panel.cells(x.dense[:k]), residual_response(y, x, observed, fit, k, sizes)
+    controls = LowRankProblem(y, x.after(k), observed, sizes)  # factored once, for any outcome
+    d, z = panel.cells(x.dense[:k]), residual_response(y, x.dense[:k], controls, observed, fit)
     _check_identified(d * mass**0.5, z * mass**0.5, names[:k])
     instruments, bread = z, np.linalg.inv((mass * z).T @ d)
 
     # Step 3: correct the slopes, with instruments that are free of the treatments' own factors.
     corrected: list[str] = []
     if debias:
-        instruments, corrected = _safe_instruments(panel, x, z)
+        instruments, corrected = _safe_instruments(panel, x, controls, z)
     if corrected:
         bread = np.linalg.inv((mass * instruments).T @ z)
         step = bread @ ((mass * instruments).T @ residual)
@@ -131,18 +133,21 @@ def interactive_effects(
     )
 
 
-def _safe_instruments(panel: Panel, x: Stack, z: Array) -> tuple[Array, list[str]]:
+def _safe_instruments(
+    panel: Panel, x: Stack, controls: LowRankProblem, z: Array
+) -> tuple[Array, list[str]]:
     """An instrument for each treatment, and the names of those for which it is no longer `z`.
 
     A policy that is switched on once is itself of low rank, and has no variation to spare.
     """
     treatments, instruments, changed = panel.design.d, z.copy(), []
+    unweighted = controls
+    if panel.weights is not None:
+        unweighted = LowRankProblem(x.dense[0], x.after(len(treatments)), panel.observed)
     for j, name in enumerate(treatments.names):
         changes = np.abs(np.diff(panel.wide(treatments.array[:, j]))) > 0
         if changes.sum(axis=1).max() > 1:
-            part = idiosyncratic_part(
-                x.dense[j], x.after(len(treatments)), panel.observed, panel.unit_weights
-            )
+            part = idiosyncratic_part(x.dense[j], controls, unweighted, panel.observed)
             if part is not None:
                 instruments[:, j] = part
                 changed.append(name)

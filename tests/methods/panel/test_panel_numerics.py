@@ -12,6 +12,7 @@ from econml_lite.methods.panel.panel_quantile_solver import (
     choose_penalties,
     penalised_fit,
 )
+from econml_lite.numerics.low_rank import LowRankProblem
 from econml_lite.numerics.panel_stack import Stack, demean, remove_effects
 from econml_lite.numerics.simplex import simplex_weights
 
@@ -73,7 +74,8 @@ def test_with_strong_factors_the_residual_response_is_bais_projection(missing):
     design = np.c_[effects, x[1].ravel()][observed.ravel()]
     expected = x[0, observed] - design @ np.linalg.lstsq(design, x[0, observed])[0]
 
-    actual = residual_response(y, Stack(x), observed, fit_factors(y, Stack(x), observed, 3), 1)
+    controls, fit = LowRankProblem(y, x[1:], observed), fit_factors(y, Stack(x), observed, 3)
+    actual = residual_response(y, x[:1], controls, observed, fit)
     assert actual[:, 0] == pytest.approx(expected, abs=0.03)
 
 
