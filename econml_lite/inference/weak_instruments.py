@@ -20,6 +20,7 @@ from .wald import Test, chi_square_test, wald
 
 WEAK_BELOW = 10
 MANY_INSTRUMENTS = 30
+WELL_CONDITIONED = 1e5  # in the 1-norm, for each row of the matrix
 
 
 @dataclass(frozen=True)
@@ -145,17 +146,26 @@ class ReducedForm:
         of_outcome, of_treatment = np.split(np.sqrt(np.diag(self.covariance) + coef**2), 2)
         moves = of_treatment > 0  # beside one that explains the treatment exactly, none does
         unit = float(np.median(of_outcome[moves] / of_treatment[moves])) or 1.0
-        own = np.where(moves, of_treatment, np.maximum(of_outcome / unit, 1e-150))
+        own = np.maximum(np.hypot(of_treatment, of_outcome / unit), 1e-150)
         size = np.r_[own * unit, own]
         gap /= np.outer(size, size)
         a, b, c = gap[:k, :k], gap[:k, k:] + gap[k:, :k], gap[k:, k:]
-        zero, one = np.zeros((k, k)), np.eye(k)
-        left, right = np.block([[zero, one], [-a, b]]), np.block([[one, zero], [zero, c]])
-        if k >= MANY_INSTRUMENTS and np.linalg.cond(c, 1) < 1e6:  # this is ten times as fast
-            roots = np.linalg.eigvals(np.vstack([left[:k], np.linalg.solve(c, left[k:])]))
-        else:
-            roots = linalg.eigvals(left, right)
+        roots = _quadratic_roots(a, -b, c)
         return np.unique(roots[np.isfinite(roots) & (roots.imag == 0)].real) * unit, unit
+
+
+def _quadratic_roots(a: Array, b: Array, c: Array) -> Array:
+    """The x at which a + b x + c x² is a singular matrix."""
+    zero, one = np.zeros_like(a), np.eye(len(a))
+    if len(a) >= MANY_INSTRUMENTS:
+        # In 1 / (x - origin) it is an ordinary eigenvalue problem, which is ten times as fast.
+        for origin in (0.0, 1.0, -1.0):
+            leading = a + origin * b + origin**2 * c
+            if np.linalg.cond(leading, 1) < WELL_CONDITIONED * len(a):
+                lower = np.linalg.solve(leading, -np.hstack([c, b + 2 * origin * c]))
+                inverses = np.linalg.eigvals(np.vstack([np.hstack([zero, one]), lower]))
+                return origin + 1 / inverses[np.abs(inverses) > 1e-10]
+    return linalg.eigvals(np.block([[zero, one], [-a, -b]]), np.block([[one, zero], [zero, c]]))
 
 
 @dataclass(frozen=True, eq=False)

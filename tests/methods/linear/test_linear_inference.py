@@ -297,3 +297,17 @@ def test_clusters_of_one_row_give_post_lasso_the_hc3_error(data):
     )
     hc3 = el.ols("y ~ d | x + z", data, weights="w").se["d"]
     assert fit.se["d"] == pytest.approx(hc3 * np.sqrt(1000 / 999), rel=1e-9)
+
+
+@pytest.mark.parametrize("strength", [0, 0.3, 3])
+def test_anderson_rubin_with_many_judges_of_whom_some_never_treat(strength):
+    rng = np.random.default_rng(3)
+    judge, (u, e, x) = rng.integers(45, size=2000), rng.normal(size=(3, 2000))
+    treated = (u + strength * np.sin(judge) > 2) & (judge % 9 != 4)
+    cases = {"judge": judge, "t": 1 * treated, "y": treated + u + e, "x": x}
+    found = el.ols("y ~ t | x | factor(judge)", cases).instrument_strength
+    form, accepted = found.reduced_form, found.anderson_rubin
+    for end in accepted.bounds:
+        assert form.statistic(end) == pytest.approx(form.critical_value())
+    for effect in np.sinh(np.linspace(-8, 8, 321)):
+        assert (effect in accepted) == (form.statistic(effect) <= form.critical_value())
