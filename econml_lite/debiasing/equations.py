@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..formula.evaluate import columns_in
 from ..inference.partial_out import Targets, absorb_effects, check_identified
 from ..learning.cross_fitting import SharedLassos
 from ..learning.features import Features
@@ -37,18 +36,7 @@ def estimated_together(design: Design, partially_linear: bool) -> list[list[int]
     """
     if not partially_linear or len(design.z):
         return [list(range(len(design.d)))]
-    nodes = design.model.variables
-    sources = [
-        {n for a in c for n in columns_in(nodes[a.key], design.table)} for c in design.d.columns
-    ]
-    groups: list[list[int]] = []
-    for j, names in enumerate(sources):  # runs of columns, so that the order is kept
-        first = next(
-            (at for at, g in enumerate(groups) if any(sources[i] & names for i in g)),
-            len(groups),
-        )
-        groups[first:] = [[i for group in groups[first:] for i in group] + [j]]
-    return groups
+    return design.linked_treatments()
 
 
 def demeaned_equations(

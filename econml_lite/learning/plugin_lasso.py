@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
@@ -88,7 +89,8 @@ class PluginLasso:
     """Plug-in Lassos of several targets on one matrix with an intercept, sharing its moments.
 
     Rows of zero weight take no part, which is how a training sample is chosen. The columns at the
-    positions `free` carry no penalty.
+    positions `free` carry no penalty. Those at `floored` have at least the loading that they would
+    have if every row were equally noisy.
     """
 
     def __init__(
@@ -100,7 +102,9 @@ class PluginLasso:
         clusters: Sequence[Groups] = (),
         moments: Standardised | None = None,
         free: Sequence[int] | Array = (),
+        floored: Sequence[int] | Array = (),
     ):
+        self.floored = np.asarray(floored, dtype=np.intp)
         self.free = np.isin(np.arange(matrix.n_columns), free)
         self.n = matrix.n_rows if weights is None else int(sums(weights > 0))
         self.weights = None if weights is None else weights * (self.n / sums(weights))
@@ -179,7 +183,16 @@ class PluginLasso:
         """The standard deviation of each column's score, x_j * e, for one target or several."""
         errors = weighted(self.targets[:, target] - self.matrix.matvec(coef), self.weights)
         squares = score_squares(self.matrix, errors, self.moments.mean, self.clusters)
+        if len(self.floored):
+            spread = self._spreads[self.floored]
+            least = np.multiply.outer(sums_of_squares(errors) / self.n, spread)
+            squares[..., self.floored] = np.maximum(squares[..., self.floored], least)
         return np.sqrt(squares / self.n)
+
+    @cached_property
+    def _spreads(self) -> Array:
+        """Each column's sum of squares about its mean."""
+        return self.matrix.column_squares(None, self.moments.mean)
 
     def fit_logistic(self, target: int) -> Array:
         """The logistic Lasso for a 0/1 target, with hdm's penalty."""

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import DataError, listing, plural
-from ..formula.evaluate import same_row_sources
+from ..formula.evaluate import columns_in, same_row_sources
 from ..formula.table import Table
 from ..formula.terms import ROLES, Model, Term
 from ..formula.values import Value, spell
@@ -127,6 +127,19 @@ class Design:
     def sparse_controls(self) -> SparseMatrix | None:
         """Taking out fixed effects would fill in every row of dense ones."""
         return self.x.sparse_rows if self.effects else self.x.sparse
+
+    def linked_treatments(self) -> list[list[int]]:
+        """The treatments' positions, in runs such that no two runs share a variable."""
+        nodes = self.model.variables
+        runs: list[list[int]] = []
+        sources = [
+            {n for a in c for n in columns_in(nodes[a.key], self.table)} for c in self.d.columns
+        ]
+        for j, names in enumerate(sources):
+            linked = (at for at, run in enumerate(runs) if any(sources[i] & names for i in run))
+            first = next(linked, len(runs))
+            runs[first:] = [[i for run in runs[first:] for i in run] + [j]]
+        return runs
 
     def threads(self) -> AbstractContextManager[None]:
         """The best use of the cores: our own threads share the rows, unless the model is wide."""

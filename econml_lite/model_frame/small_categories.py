@@ -39,6 +39,19 @@ def with_whole_categories(design: Design) -> Design:
     )
 
 
+def treatments_kept_together(design: Design) -> list[list[int]]:
+    """Each treatment alone, but for a category's dummies and the terms that share their variables.
+
+    Were one dummy pooled with the base level, the others would no longer be contrasts with that.
+    """
+    blocks = []
+    for run in design.linked_treatments():
+        atoms = {atom for j in run for atom in design.d.columns[j]}
+        keys = [atom.key for atom in atoms if atom.kind in ("level", "contrast")]
+        blocks += [run] if len(keys) > len(set(keys)) else [[j] for j in run]
+    return blocks
+
+
 def _worth_keeping(design: Design) -> Dummies:
     """All the categories if the rows can afford them, and then their crossings, order by order."""
     every = design.x.categories()

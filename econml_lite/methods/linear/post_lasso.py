@@ -21,7 +21,7 @@ from ...learning.plugin_lasso import PluginPenalty
 from ...model_frame import related
 from ...model_frame.design import Design
 from ...model_frame.requirements import require_intercept, require_treatment
-from ...model_frame.small_categories import with_whole_categories
+from ...model_frame.small_categories import treatments_kept_together, with_whole_categories
 from ...numerics.rows import Array
 from ...numerics.threads import LONG, WIDE, our_threads
 from ..fits import Fits
@@ -135,7 +135,8 @@ def post_lasso(
 
     Predicts the outcome and the treatment from Lasso-selected controls, then regresses residual on
     residual. The estimate is causal only if the controls capture all confounding. Several
-    treatments are taken in turn, each with the others among its candidate controls.
+    treatments are taken in turn, each with the others among its candidate controls. A category's
+    dummies, and the terms that share their variables, are estimated together.
 
     Parameters
     ----------
@@ -155,7 +156,8 @@ def post_lasso(
         With select="instruments", False keeps every control in the first stage too.
     penalize_categories
         By default, small categories keep every level if that moves the estimate by over half a
-        standard error. True always lets the Lasso take or leave each dummy, as hdm does.
+        standard error. True always lets the Lasso take or leave each dummy, as hdm does, even
+        among the treatments.
 
     References
     ----------
@@ -189,9 +191,11 @@ def post_lasso(
     if not isinstance(penalize_categories, bool | np.bool_):
         raise FormulaError(f"penalize_categories is True or False, not {penalize_categories!r}.")
     run = partial(_run, select=select, penalize_controls=penalize_controls)
+    alone = [[j] for j in range(len(design.d))]
+    blocks = alone if penalize_categories else treatments_kept_together(design)
     is_narrow = len(design.d) + len(design.x) + len(design.z) < WIDE - 1
     with our_threads(LONG if is_narrow and isinstance(design.y, np.ndarray) else 0):
-        steps = Selection(design.less_offset(), penalty, variance, double=selection == "double")
+        steps = Selection(design.less_offset(), penalty, variance, selection == "double", blocks)
         if penalize_categories or not penalize_controls:
             found = run(steps)
         else:

@@ -1,6 +1,6 @@
 """From Lasso selections to a score: partialling out, double selection, and chosen instruments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -28,11 +28,28 @@ from ...numerics.least_squares import LeastSquares
 from ...numerics.matrix import Matrix
 from ...numerics.rows import Array, group_sums, side_by_side, sums, take_rows, weighted
 
+_WEAK = (
+    " so the instruments are weak. Pass select='controls' to keep them all; the Anderson-Rubin set "
+    "then stays valid."
+)
+
+
+def _with_treatments(targets: Targets, positions: list[int]) -> Targets:
+    """The outcome, and these treatments."""
+    return replace(targets.select([0, *(1 + j for j in positions)]), n_treatments=len(positions))
+
 
 class Selection:
     """Runs the Lassos of one model, and records what each selects."""
 
-    def __init__(self, design: Design, penalty: PluginPenalty, variance: Variance, double: bool):
+    def __init__(
+        self,
+        design: Design,
+        penalty: PluginPenalty,
+        variance: Variance,
+        double: bool,
+        blocks: list[list[int]],  # the positions of the treatments that are estimated together
+    ):
         # Each treatment is the target of a Lasso, which needs its rows. Instruments need not be.
         sparse = SparseWithin.of(design) if len(design.z) else None
         within = sparse or absorb_effects(design)
@@ -42,7 +59,8 @@ class Selection:
             variance,
             double,
         )
-        self.rank = within.rank
+        self.instruments_as_given = design.z
+        self.rank, self.blocks = within.rank, blocks
         self.targets = within.targets
         self.controls = within.design.x.matrix()
         self.selected: dict[str, list[str]] = {}
@@ -69,41 +87,53 @@ class Selection:
         return [score], first_stage
 
     def each_treatment(self) -> list[Score]:
+        """A score for each of the `blocks`, with the other treatments as candidate controls."""
         design, (targets, _) = self.design, check_identified(self.controls, self.targets, self.rank)
-        matrix, names, k = self.controls, design.x.names, len(design.d)
-        if k > 1:
+        matrix, names, blocks = self.controls, design.x.names, self.blocks
+        if len(blocks) > 1:
             matrix, names = matrix.joined(design.d.matrix()), names + design.d.names
         wanted: list[tuple[int, str]] = []
-        for j, treatment in enumerate(design.d.names):
-            outcome = f"{design.outcome_name} (for {treatment})" if k > 1 else design.outcome_name
-            wanted += [(0, outcome), (1 + j, treatment)]
-        own_column = self.controls.n_columns + np.arange(k).repeat(2)
-        others = np.arange(matrix.n_columns) != own_column[:, None]
-        coefs, scores = self.fit(self.lasso(matrix, targets.values), wanted, names, others), []
-        predicted = None if self.double else matrix.matvec(coefs)
-        for j, coef in enumerate(np.hsplit(coefs, k)):
-            pair = replace(targets.select([0, 1 + j]), n_treatments=1)
-            if predicted is None:
-                score = self.refit(matrix, coef, pair)
-                # Belloni, Chernozhukov and Hansen's robust factor is n / (n - selected - 1).
-                if not isinstance(self.variance, Classical):
-                    score = replace(score, partialled=score.partialled - 1)
-            else:
-                left = pair.holding(pair.values - predicted[:, 2 * j : 2 * j + 2])
-                score = self.residuals(left, intercept=1)
-            if self.variance.short_name == "CR1" and len(design.clusters) == 1:
-                score = replace(score, leverage=self.cluster_leverage(matrix, coef, score.d[:, 0]))
-            scores.append(score)
+        is_own = np.zeros((len(blocks), matrix.n_columns), dtype=bool)
+        for block, own in zip(blocks, is_own, strict=True):
+            which = f" (for {design.d.names[block[0]]})" if len(blocks) > 1 else ""
+            wanted += [
+                (0, design.outcome_name + which),
+                *((1 + j, design.d.names[j]) for j in block),
+            ]
+            if len(blocks) > 1:
+                own[self.controls.n_columns + np.array(block)] = True
+        n_lassos = [1 + len(block) for block in blocks]
+        allowed = np.repeat(~is_own, n_lassos, axis=0)
+        coefs = self.fit(self.lasso(matrix, targets.values), wanted, names, allowed)
+        by_block = np.hsplit(coefs, np.cumsum(n_lassos)[:-1])
+        scores = [
+            self.score_of(matrix, coef, _with_treatments(targets, block))
+            for block, coef in zip(blocks, by_block, strict=True)
+        ]
 
-        # Neighbours that, with their own column, use the same columns are one regression.
-        in_use = (coefs != 0) | ~others.T
-        in_use = in_use[:, ::2] | in_use[:, 1::2]
-        for _, run in groupby(range(k), key=lambda j: in_use[:, j].tobytes()):
-            together = np.array(list(run))
-            kept = side_by_side(in_use[:, together[0]] & others[2 * together].all(axis=0))
-            joint = replace(targets.select([0, *(1 + together)]), n_treatments=len(together))
+        # Neighbours that, with their own columns, use the same columns are one regression.
+        in_use = is_own | [coef.any(axis=1) for coef in by_block]
+        for _, run in groupby(range(len(blocks)), key=lambda at: in_use[at].tobytes()):
+            together = list(run)
+            kept = side_by_side(in_use[together[0]] & ~is_own[together].any(axis=0))
+            joint = _with_treatments(targets, [j for at in together for j in blocks[at]])
             self.regressions.append(partial(self.refit, matrix, kept, joint))
         return scores
+
+    def score_of(self, matrix: Matrix, coef: Array, targets: Targets) -> Score:
+        """From the Lassos of the outcome and of one block's treatments."""
+        if targets.n_treatments > 1:  # unlike selections would not add up for the base level
+            return self.refit(matrix, coef, targets)
+        if self.double:
+            score = self.refit(matrix, coef, targets)
+            # Belloni, Chernozhukov and Hansen's robust factor is n / (n - selected - 1).
+            if not isinstance(self.variance, Classical):
+                score = replace(score, partialled=score.partialled - 1)
+        else:
+            score = self.residuals(targets.less(matrix, coef), intercept=1)
+        if self.variance.short_name == "CR1" and len(self.design.clusters) == 1:
+            score = replace(score, leverage=self.cluster_leverage(matrix, coef, score.d[:, 0]))
+        return score
 
     def instruments_given(self) -> Score:
         """Select controls for the outcome, the treatments and the instruments alike."""
@@ -130,9 +160,11 @@ class Selection:
         if len(chosen) < k:
             raise DataError(
                 f"The Lasso selects {plural(len(chosen), 'instrument')}, fewer than the treatments,"
-                " so the instruments are weak. Pass select='controls' to keep them all; the "
-                "Anderson-Rubin set then stays valid."
+                + _WEAK
             )
+        of_each = first[self.controls.n_columns :].any(axis=0)
+        if lacking := [design.d.names[j] for j in np.flatnonzero(~of_each)]:
+            raise DataError(f"The Lasso selects no instrument for {listing(lacking)},{_WEAK}")
         with_fitted = model.select([*range(1 + k), *range(1, 1 + k)])
         with_fitted = with_fitted.holding(side_by_side(model.values, fitted))
         kept = np.ones((self.controls.n_columns, 1))
@@ -180,6 +212,17 @@ class Selection:
     def left_by_controls(self) -> Targets:
         return self.targets.holding(self.targets.regressed_on(self.controls).residuals)
 
+    @property
+    def dummy_instruments(self) -> Array:
+        """The positions of those that are 0 or 1.
+
+        A judge who by chance treats nobody shows no noise, and would look like a sure instrument.
+        """
+        z = self.instruments_as_given.matrix(intercept=False)
+        return np.flatnonzero(
+            np.abs(z.column_squares(None, np.full(z.n_columns, 0.5)) / z.n_rows - 0.25) < 1e-12
+        )
+
     def first_stage(self, penalize_controls: bool) -> tuple[Array, Array]:
         """The fitted treatments, and their coefficients on the controls, then the instruments."""
         design, targets, width = self.design, self.targets, self.controls.n_columns
@@ -187,20 +230,26 @@ class Selection:
         if penalize_controls:
             z = design.z.sparse_rows if isinstance(targets.values, Matrix) else None
             matrix = self.controls.joined(z.after_intercept() if z else design.z.matrix())
-            coef = self.fit(self.lasso(matrix, targets.d), titles, design.x.names + design.z.names)
+            lasso = self.lasso(matrix, targets.d, floored=width + self.dummy_instruments)
+            coef = self.fit(lasso, titles, design.x.names + design.z.names)
             return matrix.matvec(coef), coef
         left = self.left_by_controls()
         z = left.columns(slice(1 + len(design.d), None))
         matrix = z.after_intercept() if isinstance(z, Matrix) else Matrix.with_intercept(z)
         varies = np.r_[False, ~left.explained()[1 + len(design.d) :]]
-        coef = self.fit(self.lasso(matrix, left.d, free=False), titles, design.z.names, varies)
+        lasso = self.lasso(matrix, left.d, free=False, floored=1 + self.dummy_instruments)
+        coef = self.fit(lasso, titles, design.z.names, varies)
         return matrix.matvec(coef), np.vstack([np.zeros((width, len(design.d))), coef[1:]])
 
-    def lasso(self, matrix: Matrix, targets: Array, free: bool = True) -> PluginLasso:
+    def lasso(
+        self, matrix: Matrix, targets: Array, free: bool = True, floored: Sequence[int] | Array = ()
+    ) -> PluginLasso:
         """With `free`, the matrix starts with the controls, and always() applies to them."""
         clusters = list(self.design.clusters.values())
         weights, always = self.design.weights, self.always if free else ()
-        return PluginLasso(matrix, targets, self.penalty, weights, clusters, free=always)
+        return PluginLasso(
+            matrix, targets, self.penalty, weights, clusters, free=always, floored=floored
+        )
 
     def fit(
         self,

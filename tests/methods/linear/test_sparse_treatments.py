@@ -75,7 +75,7 @@ def test_every_answer_is_that_of_partialling_out(formula, options, data, monkeyp
         "y ~ d | x + twice + kind + year | g",
         "y ~ d | x + factor(court) | g",
         "y ~ d | x + e + fe(court) + fe(year) | g + I(1e6 + u**3)",
-        "y ~ d + I(d**2) | x + year | g",
+        "y ~ d + I(d**2) | x + year | g + I(u**2)",
         "y ~ d | 1 | i(g, u, ref=3) + g",
     ],
 )
