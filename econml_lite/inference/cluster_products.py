@@ -149,7 +149,9 @@ class Tally:
         """The parts of some clusters' `Products`, with only the diagonal of `own`."""
         reach = np.empty((len(self.unit), *by_cluster.shape[:2]))  # each estimate's in one piece
         np.multiply(by_cluster.transpose(2, 0, 1), self.unit[:, None, None] ** -0.5, out=reach)
-        shared = reach**2 @ self.signs
+        negative, positive = np.split(reach, [np.count_nonzero(self.signs < 0)], axis=2)
+        shared = np.einsum("igj,igj->ig", positive, positive)
+        shared -= np.einsum("igj,igj->ig", negative, negative)
         blocks = own.T / self.unit[:, None] + shared
         self.mean += blocks.sum(axis=1)
         self.squares += np.vecdot(blocks, blocks)
@@ -164,7 +166,8 @@ class Tally:
     def _add_to_grams(self) -> None:
         """Many clusters at once, since the cost of a few is that of writing the Gram matrices."""
         if self.unsummed:
-            reach, self.unsummed = np.concatenate(self.unsummed, axis=1), []
+            reach = np.concatenate(self.unsummed, axis=1) if self.unsummed[1:] else self.unsummed[0]
+            self.unsummed = []
             self.grams += reach.mT @ reach
 
     def moments(self) -> Array:

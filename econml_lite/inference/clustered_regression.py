@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ..numerics.category import Category
-from ..numerics.combined import are_lean, combined, together
+from ..numerics.combined import Combined, are_lean, together
 from ..numerics.grouped_gram import grouped_gram
 from ..numerics.leave_out import Batch, ByGrams, alike, by_rows, in_batches, turned
 from ..numerics.leave_out_refits import ByRefits
@@ -119,17 +119,17 @@ class ClusteredRegression:
         small = chosen & (self.clusters.sizes < few_rows)
         if self.levels or self.refitted or isinstance(outcomes, Partitioned):
             small[:] = False
+        direct = None
+        if are_lean(parts) and known is None and not (self.levels or self.refitted):
+            lean = together(parts)  # these are combined anyway, and so turned at no cost
+            direct = Combined(lean.source, lean.mix @ root)
         if small.any():
-            for clusters, rows in self._padded_rows(small, parts, root, n_directions):
+            for clusters, rows in self._padded_rows(small, direct or parts, root, n_directions):
                 yield clusters, by_rows(rows, self.rank, power, reused)
         if not len(members := np.flatnonzero(chosen & ~small)):
             return
         codes = self._positions(members)
-        # Sparse columns are combined anyway, so it costs nothing to make them orthonormal too.
-        is_direct = are_lean(parts) and known is None and not (self.levels or self.refitted)
-        if is_direct:
-            parts = [combined(together(parts), root)]
-        grams = self._grams(members, codes, parts, known)
+        grams = self._grams(members, codes, [direct] if direct else parts, known)
         pieces = codes, parts, root, self.weights, grams, self.rank, power
         if self.refitted:
             yield members, ByRefits(self.refitted, *pieces)
@@ -138,7 +138,7 @@ class ClusteredRegression:
                 yield members[some], batch
         else:
             for run in in_batches(len(members), len(root) * max(len(root), n_directions)):
-                own = grams[run] if is_direct else turned(grams[run], root)
+                own = grams[run] if direct else turned(grams[run], root)
                 yield members[run], ByGrams(own, self.rank, power, reused)
 
     def _positions(self, members: Array) -> Array:
@@ -159,23 +159,34 @@ class ClusteredRegression:
         return grouped_gram(parts, self.weights, codes, len(members), known)
 
     def _padded_rows(
-        self, chosen: Array, parts: Sequence[Matrix], root: Array, n_directions: int = 1
+        self, chosen: Array, columns: Combined | Sequence[Matrix], root: Array, n_directions: int
     ) -> Iterator[tuple[Array, Array]]:
         """Clusters of about one size, with their rows of Q and of the outcomes."""
         codes, sizes = self.clusters.codes, self.clusters.sizes * chosen
         members = np.flatnonzero(chosen[codes])
         members = members[np.argsort(codes[members], kind="stable")]
-        parts = [part.take(members) for part in parts]
-        roots = np.split(root, np.cumsum([part.n_columns for part in parts[:-1]]))
         scale = np.ones(len(members)) if self.weights is None else np.sqrt(self.weights[members])
+        if not isinstance(columns, Combined):
+            columns = [part.take(members) for part in columns]
         for clusters, at, real in alike(sizes, n_directions, len(root)):
-            rows = np.zeros((at.size, root.shape[1]))
-            for part, own in zip(parts, roots, strict=True):
-                used = np.flatnonzero(own.any(axis=0))
-                columns = slice(used[0], used[-1] + 1)
-                rows[:, columns] += part.take(at.ravel()).matvec(own[:, columns])
-            rows *= (scale[at] * real).reshape(-1, 1)
+            own = (scale[at] * real).ravel()
+            if isinstance(columns, Combined):
+                rows = columns.written_out(members[at.ravel()], own)
+            else:
+                rows = _turned_rows([part.take(at.ravel()) for part in columns], root)
+                rows *= own[:, None]
             yield clusters, rows.reshape(*at.shape, -1)
+
+
+def _turned_rows(parts: Sequence[Matrix], root: Array) -> Array:
+    """The parts side by side times `root`, whose blocks of zeros cost nothing."""
+    rows = np.zeros((parts[0].n_rows, root.shape[1]))
+    roots = np.split(root, np.cumsum([part.n_columns for part in parts[:-1]]))
+    for part, own in zip(parts, roots, strict=True):
+        used = np.flatnonzero(own.any(axis=0))
+        columns = slice(used[0], used[-1] + 1)
+        rows[:, columns] += part.matvec(own[:, columns])
+    return rows
 
 
 def is_unseen(alone: Array, variances: Array) -> Array:

@@ -5,7 +5,7 @@ and combined afterwards.
 """
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -102,6 +102,19 @@ class Combined(Matrix):
     def take(self, rows: Array) -> Matrix:
         source, columns = self.source.take(rows).without_zeros()
         return Combined(source, self.mix[columns], self.shift)
+
+    @cached_property
+    def split_mix(self) -> tuple[Array, Array]:
+        """Its rows for the source's dense columns, and for the sparse ones."""
+        is_sparse = self.source.is_sparse
+        return self.mix[~is_sparse], np.ascontiguousarray(self.mix[is_sparse])
+
+    def written_out(self, rows: Array, scale: Array) -> Array:
+        """These rows, each in one piece and times its scale."""
+        some, (of_dense, of_thin) = self.source.take(rows).scaled(scale), self.split_mix
+        found = some.thin @ of_thin
+        found += some.dense @ of_dense
+        return found
 
     def every(self, step: int) -> Matrix:
         return self.take(np.arange(0, self.n_rows, step))

@@ -154,7 +154,7 @@ def _factors(
 
     They have a row for each of the source's dense columns, and for the sparse ones in the group.
     """
-    dense, thin, is_sparse = matrix.source.dense, matrix.source.thin, matrix.source.is_sparse
+    dense, thin, (of_dense, of_thin) = matrix.source.dense, matrix.source.thin, matrix.split_mix
     # Each group starts with an empty cell, which also serves as its padding.
     width, n_dense = thin.shape[1] + 1, dense.shape[1]
     starts = width * np.arange(count + 1)
@@ -166,15 +166,14 @@ def _factors(
     own = (
         _row_by_row([Matrix(dense)], weights, codes, count) if n_dense else np.empty((count, 0, 0))
     )
-    of_dense = matrix.mix[~is_sparse]
-    of_thin = np.insert(np.ascontiguousarray(matrix.mix[is_sparse]), 0, 0, axis=0)
+    by_column = np.insert(of_thin, 0, 0, axis=0)
     for groups, at, _ in alike(np.diff(np.searchsorted(keys, starts)), n_dense, matrix.n_columns):
         left, right = np.empty((2, len(groups), n_dense + at.shape[1], matrix.n_columns))
-        left[:, :n_dense], left[:, n_dense:] = of_dense, of_thin[keys[at] % width]
+        left[:, :n_dense], left[:, n_dense:] = of_dense, by_column[keys[at] % width]
         mixed = with_dense[at]
         np.matmul(np.concatenate([own[groups], mixed.mT], axis=2), left, out=right[:, :n_dense])
         np.matmul(mixed, of_dense, out=right[:, n_dense:])
-        right[:, n_dense:] += (with_thin[at.ravel()] @ of_thin[1:]).reshape(*at.shape, -1)
+        right[:, n_dense:] += (with_thin[at.ravel()] @ of_thin).reshape(*at.shape, -1)
         yield groups, left, right
 
 
