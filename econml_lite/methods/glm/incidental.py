@@ -245,15 +245,19 @@ def _chances_given_totals(yes: Array, no: Array, y: Array, groups: Groups) -> tu
 
     The total of the other rows has a known characteristic function, which a Fourier sum inverts.
     """
-    codes, count, longest = groups.codes, groups.count, int(groups.sizes.max())
-    totals = group_sums(y, codes, count)
+    codes, count = groups.codes, groups.count
+    totals, mean, variance = (group_sums(each, codes, count) for each in (y, yes, yes * no))
     # Totals that differ by this many are confused, but lie eight standard deviations apart or more.
-    n_angles = min(longest, int(4 * np.sqrt(longest)) + 6) // 2 * 2 + 1
+    apart = 8 * np.sqrt(variance) + 2 * np.abs(totals - mean) + 12
+    n_angles = np.minimum(groups.sizes, apart) // 2 * 2 + 1
     one_short, exact = 1.0, 1.0  # the terms at the angle zero
-    for angle in 2 * np.pi * np.arange(1, (n_angles + 1) // 2) / n_angles:
-        turn = np.exp(1j * angle)
+    for k in range(1, int(n_angles.max() + 1) // 2):
+        angle = 2 * np.pi * k / n_angles
+        turn = take_rows(np.exp(1j * angle), codes)
         own = no + yes * turn
-        whole = summed(_group_products, np.multiply)(own, codes, count)
+        whole = summed(_group_products, np.multiply)(own, codes, count) * (2 * k < n_angles)
+        if np.abs(whole).max() < 1e-17:  # in a long group, the terms soon die away
+            break
         others = take_rows(2 * whole * np.exp(-1j * angle * totals), codes) / own
         one_short, exact = (
             one_short + by_row(np.real)(others * turn),

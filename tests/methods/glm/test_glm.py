@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
@@ -13,6 +14,8 @@ from scipy.stats import norm
 
 import econml_lite as el
 from econml_lite.cli import main
+from econml_lite.methods.glm import incidental
+from econml_lite.numerics.rows import Groups
 from econml_lite.reading import partitions
 
 DRAWS = 12
@@ -110,6 +113,20 @@ def test_the_corrected_logit_is_the_conditional_logit():
     fit = el.logit("y ~ d + x | fe(unit)", data, vcov="iid")
     np.testing.assert_allclose(fit.coef, slow.x, rtol=1e-5)
     assert fit.facts["Bias correction"] == "conditional (unit)"
+
+
+def test_chances_given_the_total_hold_in_long_groups_beside_short_ones():
+    generator, codes = np.random.default_rng(0), np.repeat(np.arange(5), [2, 7, 40, 300, 300])
+    yes = generator.uniform(size=len(codes)) ** np.where(codes == 4, 40, 1)
+    y = 1.0 * (generator.uniform(size=len(codes)) < yes)
+    y[:2] = 0, 1
+    found = incidental._chances_given_totals(yes, 1 - yes, y, Groups.of(codes))[0]
+    for row in [0, 3, 20, 100, 400, 600]:
+        own = np.flatnonzero(codes == codes[row])
+        others = reduce(np.convolve, ([1 - p, p] for p in yes[own[own != row]]))
+        total = int(y[own].sum())
+        one, zero = yes[row] * others[total - 1], (1 - yes[row]) * others[total]
+        assert found[row] == pytest.approx(one / (one + zero), rel=1e-7)
 
 
 def test_with_pairs_the_plain_logit_is_twice_the_corrected_one():
