@@ -2,15 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ..errors import FormulaError, listing
 from ..model_frame.design import Design
+from ..model_frame.part import Dummy, Part
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, sums, weighted
+from ..numerics.rows import Array, side_by_side, sums, weighted
+from ..numerics.sparse_matrix import SparseMatrix, dummies
 from ..report import summary as summaries
 from ..report.grid import Grid
 from .printed import Printed
@@ -89,8 +93,8 @@ def balance(design: Design, weights: Array | None = None) -> Balance:
     before, after = None, design.weights
     if weights is not None:
         before, after = design.weights, weighted(weights, design.weights)
-    names, stored, index = design.x.underlying()
-    controls, sides = Matrix(stored, index), (part.array[:, 0], 1 - part.array[:, 0])
+    names, controls = _varying(design.x)
+    sides = part.array[:, 0], 1 - part.array[:, 0]
 
     # Both columns use the spread before weighting, so that only a change of the means shows.
     means = [_mean(controls, weighted(side, before)) for side in sides]
@@ -98,7 +102,6 @@ def balance(design: Design, weights: Array | None = None) -> Balance:
         controls.column_squares(weighted(side, before), mean) / sums(side, before)
         for side, mean in zip(sides, means, strict=True)
     ]
-    varies = np.ptp(stored, axis=0) > 0
     spread = np.sqrt(np.mean(variances, axis=0))
     gaps = {"Before": means[0] - means[1]}
     if after is not None:
@@ -107,9 +110,27 @@ def balance(design: Design, weights: Array | None = None) -> Balance:
     group = part.names[0]
     return Balance(
         group,
-        pd.DataFrame(gaps, names).div(spread, axis=0)[varies],
-        pd.DataFrame({f"{group} = 1": means[0], f"{group} = 0": means[1]}, names)[varies],
+        pd.DataFrame(gaps, names).div(spread, axis=0),
+        pd.DataFrame({f"{group} = 1": means[0], f"{group} = 0": means[1]}, names),
     )
+
+
+def _varying(controls: Part) -> tuple[list[str], Matrix]:
+    """The underlying variables that are not constant, with the categories' dummies sparse."""
+    features, variables = controls.underlying_variables(), controls.variables
+    is_dummy = np.array([isinstance(each, Dummy) for each in features.values()], dtype=bool)
+    numbers = [each for each in features.values() if not isinstance(each, Dummy)]
+    dense = side_by_side(np.empty((variables.n_stored, 0)), *numbers)
+    thin = [sparse.csr_array((variables.n_stored, 0))]
+    for _, run in groupby((f for f in features.values() if isinstance(f, Dummy)), lambda f: f.key):
+        (codes, *_), levels = zip(*((each.codes, each.level) for each in run), strict=True)
+        thin.append(dummies(codes, 1 + max(int(codes.max()), *levels))[:, list(levels)])
+    stored = SparseMatrix(dense, sparse.hstack(thin, format="csr"), is_dummy)
+    varies = np.empty(len(features), dtype=bool)
+    varies[~is_dummy] = np.ptp(dense, axis=0) > 0
+    varies[is_dummy] = stored.thin.sum(axis=0) % variables.n_stored > 0
+    rows = stored if variables.index is None else stored.take(variables.index)
+    return np.array(list(features))[varies].tolist(), rows.select(np.flatnonzero(varies))
 
 
 def _is_dummy(values: Array) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,14 @@ from .sample import Variables
 from .sharing import once
 
 _CACHES = ("array", "sparse", "sparse_rows")
+
+
+class Dummy(NamedTuple):
+    """One level of the category `key`."""
+
+    key: str
+    codes: Array
+    level: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,15 +132,21 @@ class Part:
 
     def underlying(self) -> tuple[list[str], Array, Array | None]:
         """Each variable once, without powers or interactions: names, stored rows and index."""
-        features: dict[str, Array] = {}
+        features, n_stored = self.underlying_variables(), self.variables.n_stored
+        check_memory(n_stored, len(features), "This learner")
+        columns = (f.codes == f.level if isinstance(f, Dummy) else f for f in features.values())
+        return list(features), side_by_side(np.empty((n_stored, 0)), *columns), self.variables.index
+
+    def underlying_variables(self) -> dict[str, Array | Dummy]:
+        """The same by name, with no dummy written out."""
+        features: dict[str, Array | Dummy] = {}
         for key in dict.fromkeys(atom.key for column in self.columns for atom in column):
             value, layout = self.variables.values[key], self.layouts[key]
             node = layout.node
             names = {part.value for part in node.walk() if part.kind == "name"}
             if isinstance(value, Factor):
                 atoms = layout.full if len(value.levels) > 2 else layout.reduced
-                check_memory(len(value.codes), len(features) + len(atoms), "This learner")
-                features |= {atom.name: value.codes == atom.position for atom in atoms}
+                features |= {atom.name: Dummy(key, value.codes, atom.position) for atom in atoms}
             elif isinstance(value, Basis) and value.inputs:
                 labels = (arg.label for arg in node.args)
                 features |= dict(zip(labels, value.inputs, strict=False))
@@ -140,5 +154,4 @@ class Part:
                 features |= {atom.name: value.columns[:, atom.position] for atom in layout.full}
             elif node.kind == "name" or len(names) > 1 or not names <= self.variables.values.keys():
                 features[node.label] = value
-        stored = side_by_side(np.empty((self.variables.n_stored, 0)), *features.values())
-        return list(features), stored, self.variables.index
+        return features

@@ -156,6 +156,19 @@ def test_levels_with_one_or_two_rows_are_flagged_as_with_dense_dummies(formula, 
     assert not options or any("g[g31]" in warning for warning in fit.warnings)
 
 
+@pytest.mark.parametrize("controls", ["g + x + h + coast", "h + g"])
+def test_balance_in_many_levels_is_that_of_their_dummies(controls, data):
+    found = el.ols(f"y ~ I(v > 0) | {controls}", data, weights="w").balance().differences
+    used = data.dropna() if "x" in controls else data
+    columns = pd.get_dummies(used[controls.split(" + ")], prefix_sep="[").astype(float)
+    columns.columns = [f"{name}]" if "[" in name else name for name in columns]
+    treated, others = columns[used.v > 0], columns[used.v <= 0]
+    spread = np.sqrt((treated.var(ddof=0) + others.var(ddof=0)) / 2)
+    means = [side.T @ used.w[side.index] / used.w[side.index].sum() for side in (treated, others)]
+    assert sorted(found.index) == sorted(columns)
+    np.testing.assert_allclose(found["After"], ((means[0] - means[1]) / spread)[found.index])
+
+
 def test_a_control_that_the_groups_explain_is_named_and_has_no_coefficient(data):
     fit = el.ols("y ~ d | size + x + g", data)
     assert fit.dropped == ["size"]
