@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.random import RandomState
 
 from ..numerics.bins import binned, cut_points
 from ..numerics.rows import Array, means, weights_at
+from .boosted_trees import BoostedTrees
 from .features import Features
 from .folds import inner_folds, is_two_valued
 from .forest import Forest
@@ -20,6 +20,7 @@ from .standardiser import Standardiser
 from .tuning import Tuning
 
 BINS, TREES = 250, 100
+AS_IT_IS = Standardiser(np.zeros(()), np.ones(()))  # for a classifier's zeros and ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,17 +88,18 @@ class Preset:
                 examples.x, count, examples.y, examples.weights, examples.cell
             )
             return replace(self.fit(replace(examples, x=numbers, n_coded=0)), levels=levels)
-        x, y = Standardiser.of(examples.x), Standardiser.of(examples.y)
         classify = examples.probability and self.has_classifier and examples.y.std() > 0
+        x, y = Standardiser.of(examples.x), AS_IT_IS if classify else Standardiser.of(examples.y)
         weights = examples.weights
         if weights is not None:
             weights = (weights / weights.mean()).astype(np.float32).astype(float)
-        target = examples.y if classify else y(examples.y)
-        ready = Examples(x(examples.x), target, weights, examples.cell, classify, examples.seed)
+        ready = Examples(
+            x(examples.x), y(examples.y), weights, examples.cell, classify, examples.seed
+        )
         trained = self.train(ready)
         if not isinstance(trained, Trained):
             return PresetRule(trained, x, y)
-        errors = trained.tuning.errors * (1 if classify else y.spread**2)
+        errors = trained.tuning.errors * y.spread**2
         return PresetRule(trained.model, x, y, trained.tuning._replace(errors=errors))
 
 
@@ -164,8 +166,6 @@ def boosting(
 ) -> Any:
     """Shallow trees, added until the error on one held-out cell stops falling."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import FunctionTransformer
 
     n = len(data.y)
     kind = HistGradientBoostingClassifier if data.probability else HistGradientBoostingRegressor
@@ -182,15 +182,14 @@ def boosting(
     if depth is not None:
         model.set_params(max_depth=depth, max_leaf_nodes=None)
     # With weights, scikit-learn takes far longer to bin than to boost, so the bins are made here.
-    to_bins = partial(binned, cuts=[cut_points(column, BINS) for column in data.x.T])
-    data = replace(data, x=to_bins(data.x))
-    pipeline = make_pipeline(FunctionTransformer(to_bins), model)
+    boosted = BoostedTrees(model, [cut_points(column, BINS) for column in data.x.T])
+    data = replace(data, x=binned(data.x, boosted.cuts))
     for fitted, scored in data.validation_splits() if trees is None else ():
         if not data.probability or np.ptp(fitted.y):
-            return Trained(pipeline, _boost_until_no_gain(model, fitted, scored))
+            return Trained(boosted, _boost_until_no_gain(model, fitted, scored))
     # Unless the user set the trees, there were too few rows to hold any out.
     model.set_params(early_stopping=False, max_iter=trees or 10).fit(data.x, data.y, data.weights)
-    return pipeline
+    return boosted
 
 
 def _boost_until_no_gain(model: Any, fitted: Examples, scored: Examples) -> Tuning:
