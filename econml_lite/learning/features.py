@@ -223,10 +223,16 @@ class _Expanded:
         return len(self.variables), self.basis.width
 
     def __getitem__(self, rows: slice) -> Array:
-        x = (
-            (np.clip(self.variables[rows], *self.basis.fences) - self.basis.centre)
-            / self.basis.spread
-        ).T
-        kinks = (np.maximum(x[j] - knot, 0) for j, knot in self.basis.kinks)
-        products = (x[i] * x[j] for i, j in self.basis.products)
-        return np.array([np.ones(x.shape[1]), *x, *kinks, *products]).T - self.shift
+        basis, variables = self.basis, self.variables[rows]
+        block = np.empty((basis.width, len(variables)))  # filled in place, as every pass needs it
+        block[0], x = 1, block[1 : 1 + len(basis.centre)]
+        np.clip(variables, *basis.fences, out=x.T)
+        x -= basis.centre[:, None]
+        x /= basis.spread[:, None]
+        kinks, products = np.split(block[1 + len(x) :], [len(basis.kinks)])
+        for column, (j, knot) in zip(kinks, basis.kinks, strict=True):
+            np.subtract(x[j], knot, out=column)
+        np.maximum(kinks, np.zeros(len(variables)), out=kinks)  # far faster than with a scalar
+        for column, (i, j) in zip(products, basis.products, strict=True):
+            np.multiply(x[i], x[j], out=column)
+        return np.subtract(block.T, self.shift, out=block.T)

@@ -270,13 +270,16 @@ def newton_steps(
     solve: Callable[[Point, Array], Point] | None = None,
     penalty: Callable[[Point], float] = lambda point: 0.0,
     slack: float = 0.0,
+    index: Array | None = None,
 ) -> Iterator[Step]:
     """Steps that lower the loss plus a `penalty`, for as long as the caller wants them.
 
     `solve(point, index)` gives the change to try. By default it is the unpenalised regression's.
     A step that raises the loss by more than `slack`, and rounding, is halved until it does not.
+    `index` is that at `point`, if the caller has it.
     """
-    regressors, index, best = likelihood.regressors, likelihood.index(point), np.nan
+    regressors, best = likelihood.regressors, np.nan
+    index = likelihood.index(point) if index is None else index
     total = float(sums(likelihood.y, likelihood.weights))
     for _ in range(MAX_STEPS):
         change = solve(point, index) if solve else regressors.step(*likelihood.working(index))

@@ -61,13 +61,14 @@ def logistic(
     if not 1e-9 < share < 1 - 1e-9:  # a single class leaves nothing to explain
         return start.coef
     # The loss converges even where a cell holds one class and its coefficient cannot.
-    loss_of_mean = likelihood.loss(likelihood.index(start))
+    index = np.ones_like(target) * start.coef[0]
+    loss_of_mean = likelihood.loss(index)
     tolerance = 1e-10 * loss_of_mean
     if near is not None:
-        start = min(
-            start, Point(near), key=lambda p: likelihood.loss(likelihood.index(p)) + penalty(p)
-        )
-    for step in newton_steps(likelihood, start, solve, penalty, tolerance):
+        at_near = likelihood.index(Point(near))
+        if likelihood.loss(at_near) + penalty(Point(near)) < loss_of_mean:
+            start, index = Point(near), at_near
+    for step in newton_steps(likelihood, start, solve, penalty, tolerance, index):
         if step.gain <= tolerance or max(step.outward, step.other) < LAST_MOVE:
             return step.point.coef
         if step.loss < SEPARATED * loss_of_mean:
