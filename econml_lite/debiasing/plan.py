@@ -73,10 +73,10 @@ class Plan:
         return [Repeat.joined(each) for each in zip(*solved, strict=True)], on_blocks + notes
 
     def threads(self) -> AbstractContextManager[None]:
-        """Linear learners take small products and passes over the rows, which our threads share."""
+        """The work is small products, passes over rows and jobs. BLAS's threads would only spin."""
         design = self.design
         is_narrow = len(design.x) + len(design.d) < WIDE - 1 and isinstance(design.y, np.ndarray)
-        return our_threads(LONG if is_narrow and learners.works_from_sums(self.learner) else 0)
+        return our_threads(LONG if is_narrow else 0)
 
     def _solve(self, equation: Equation, workers: Workers) -> list[Repeat]:
         data, controls = equation.data, copy(equation.controls)  # its arrays go when this is done
