@@ -16,6 +16,7 @@ from ..numerics.rows import Array
 PAIRWISE_CLUSTERS = 100  # up to here, forming every m_g'm_h is cheap, and keeps the most digits
 SPARSE_COST = 200  # of a multiplication in a sparse product, against one in a dense product
 PAIR_CELLS = 2**21
+COMBINED_AT_ONCE = 32
 MOST_CELLS = 2**24
 MOST_PAIRED = 2**13  # clusters times estimates
 MOST_PRODUCTS = 1e9  # for an exact joint test
@@ -70,10 +71,14 @@ class Products:
 
     def moments(self, combinations: Array, variances: Array) -> Array:
         """Of each combination alone, so their products with one another are never formed."""
-        mix, own, reach, cells = self._mixed(combinations)
-        tally = Tally(self.count, variances, self.signs)
-        tally.add(np.vecdot(mix @ own, mix), reach, cells)
-        return tally.moments()
+        moments = np.empty((2, len(combinations)))
+        for start in range(0, len(combinations), COMBINED_AT_ONCE):
+            some = slice(start, start + COMBINED_AT_ONCE)
+            mix, own, reach, cells = self._mixed(combinations[some])
+            tally = Tally(self.count, variances[some], self.signs)
+            tally.add(np.vecdot(mix @ own, mix), reach, cells)
+            moments[:, some] = tally.moments()
+        return moments
 
     def blocks(self) -> Array:
         """m_g'm_g for each cluster."""

@@ -154,3 +154,12 @@ def test_every_levels_switch_is_the_comparison_of_two_values(verb, terms, data):
 
     np.testing.assert_allclose(every.estimates[2:4], one.estimates)
     np.testing.assert_allclose(every.se[2:4], one.se)
+
+
+def test_each_of_many_groups_gets_the_interval_of_its_own_combination(data):
+    rows = data.assign(cell=pd.qcut(data.z, 40, labels=False))
+    fit = el.ols("y ~ x * z", rows, cluster="firm")
+    every = fit.margins("x", by="cell").confint().to_numpy()
+    for cell in (0, 39):
+        one = fit.margins("x", at={"z": rows.z[rows.cell == cell].mean()})
+        np.testing.assert_allclose(every[cell], one.confint().to_numpy()[0], rtol=1e-6)
