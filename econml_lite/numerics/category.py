@@ -96,7 +96,7 @@ def disjoint_columns(matrix: Matrix, usable: Array) -> Disjoint | None:
     sizes = np.diff(entries.indptr)
     if sizes @ sizes.astype(float) > len(sizes) * len(thin):  # they overlap too much
         return None
-    filled = entries.astype(bool)
+    filled = entries[sizes > 1].astype(bool)  # only these rows can tie two columns
     clashes, is_free = (filled.T @ filled).tocsr(), np.ones(len(thin), dtype=bool)
     chosen = []
     for j in np.argsort(np.diff(clashes.indptr), kind="stable").tolist():  # the least tied first
