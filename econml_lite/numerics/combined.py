@@ -89,9 +89,15 @@ class Combined(Matrix):
         return self.matvec(coef), np.concatenate([np.einsum("ij,ij->i", b, b) for b in blocks])
 
     def column_squares(self, weights: Array | None, centre: Array | None = None) -> Array:
-        if centre is not None or (weights is not None and weights.ndim > 1):
-            return super().column_squares(weights, centre)
-        return np.maximum(np.diag(self.gram(weights)), 0)
+        if weights is not None and weights.ndim > 1:
+            if weights.shape[1] * FEWEST_UNSTORED > self.n_columns:  # then they share dense rows
+                return super().column_squares(weights, centre)
+            return np.transpose([self.column_squares(each, centre) for each in weights.T])
+        if centre is None:
+            return np.maximum(np.diag(self.gram(weights)), 0)
+        mass = np.ones(self.n_rows) if weights is None else weights
+        squares = np.einsum("ij,ij->j", self.mix, self.source.gram_times(self.mix, weights))
+        return np.maximum(squares - centre * (2 * self.crossprod(mass) - centre * mass.sum()), 0)
 
     def _premultiplied(self, left: csc_array) -> Array:
         return self.source.row_mixes(left).matvec(self.mix)

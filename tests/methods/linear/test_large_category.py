@@ -198,3 +198,14 @@ def test_other_methods_get_the_same_from_a_sparse_matrix(verb, formula, options,
         expected = verb(formula, data.iloc[3:], **options)
     np.testing.assert_allclose(fit.coef, expected.coef, rtol=1e-6, atol=1e-9)
     np.testing.assert_allclose(fit.se, expected.se, rtol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}])
+def test_the_lasso_chooses_the_same_slopes_beside_two_effects(options, data):
+    formula = "y ~ d | g * x + g:q + h"
+    fit = el.post_lasso(formula, data.iloc[3:], **options)
+    with dense_dummies():
+        expected = el.post_lasso(formula, data.iloc[3:], **options)
+    assert fit.selected == expected.selected
+    assert fit.selected["y"]
+    np.testing.assert_allclose(fit.tidy(), expected.tidy(), rtol=1e-6)
