@@ -9,10 +9,10 @@ import numpy as np
 from scipy.special import expit
 
 from ..errors import DataError
-from ..numerics.rows import Array, group_sums, side_by_side, weighted, weights_at
-from .economies import Settled, adds_to, fit_on_fewer_rows
+from ..numerics.rows import Array, Groups, group_sums, side_by_side, weighted, weights_at
+from .economies import FEWEST_FOR_ONE_FOLD, Settled, adds_to, fit_on_fewer_rows
 from .features import Features
-from .folds import Split
+from .folds import WHOLE_GROUPS, Split
 from .learners import (
     PRESETS,
     Estimator,
@@ -126,11 +126,12 @@ class CrossFitter:
                 member.by_fold[fold] = predictions
                 member.tunings.append(tuning)
 
-        # One fold's predictions cannot have fixed effects removed, so there the trial is a split.
-        trials = [each for each in waiting if self._on_trial(each[0]) and not self.features.effects]
+        trials = [each for each in waiting if self._on_trial(each[0]) and self._one_fold_can_judge]
         run([(member, first) for _, _, member in trials])
         for nuisance, own, member in trials:
-            self._judge(nuisance, own, member.by_fold[first], self._held_out[first])
+            rows = self._held_out[first]
+            newcomer = self.features.within(member.by_fold[first][:, None], rows)[:, 0]
+            self._judge(nuisance, own, newcomer, rows)
         for nuisance, _, member in waiting:
             if self._failed_trial(nuisance):
                 self.workers.task.advance(step * len(member.jobs))
@@ -141,6 +142,17 @@ class CrossFitter:
             if self._on_trial(nuisance):
                 self._judge(nuisance, own, predictions, slice(None))
             member.predictions = predictions
+
+    @cached_property
+    def _one_fold_can_judge(self) -> bool:
+        """Otherwise the trial is a whole split. Removing effects takes whole or large groups."""
+        if not self.features.effects:
+            return True
+        folds = Groups.of(self.split.row_fold)
+        return len(folds.codes) >= FEWEST_FOR_ONE_FOLD and all(
+            groups.count < WHOLE_GROUPS or groups.nested_in(folds)
+            for groups in self.features.effects
+        )
 
     def _is_automatic(self, nuisance: Nuisance) -> bool:
         return self.settled is not None and is_automatic(self.learners[nuisance.role])

@@ -13,6 +13,7 @@ from .tuning import Tuning
 
 CONVINCING = 1.5  # the t statistic at which a learner has shown that it adds to the others
 ALL_ROWS_UP_TO = 100_000
+FEWEST_FOR_ONE_FOLD = 20_000  # rows with effects; a gain that a fold misses is then negligible
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from ..model_frame.design import Design
 from ..model_frame.part import Part
 from ..numerics.absorb import absorb
 from ..numerics.matrix import Matrix
-from ..numerics.rows import Array, Groups, side_by_side, take_rows, typical_row
+from ..numerics.rows import Array, Groups, side_by_side, take_rows, typical_row, weights_at
 from .standardiser import Standardiser
 
 MAX_KINKS = 7
@@ -163,9 +163,13 @@ class Features:
     def smooth_matrix(self) -> Matrix:
         return self.smooth(self.smooth_basis)
 
-    def within(self, values: Array) -> Array:
-        """Columns less their fixed effects, if the model has any."""
-        return absorb([values], self.effects, self.weights).left if self.effects else values
+    def within(self, values: Array, among: Array | None = None) -> Array:
+        """Columns less any fixed effects. They may hold only the rows that are `among` a mask."""
+        effects, weights = self.effects, self.weights
+        if effects and among is not None:
+            effects = [Groups.of(groups.codes[among]) for groups in effects]
+            weights = weights_at(weights, among)
+        return absorb([values], effects, weights).left if effects else values
 
     def _with_group_means(self, values: Array) -> Array:
         """A demeaned target depends on a row's own controls and on those of its group (Mundlak)."""

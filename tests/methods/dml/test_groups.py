@@ -157,6 +157,20 @@ def test_with_fixed_effects_the_first_split_decides_on_boosting(is_boosted, monk
     assert boosted == [[True, True], [is_boosted, is_boosted]]
 
 
+@pytest.mark.parametrize(("cluster", "has_whole_groups"), [(None, True), ("other", False)])
+def test_in_a_large_panel_one_fold_decides_on_boosting(cluster, has_whole_groups):
+    random, n = np.random.default_rng(0), 20_000
+    data = pd.DataFrame(random.normal(size=(n, 5)), columns=["a", "b", "c", "u", "e"])
+    data = data.assign(g=np.arange(n) // 5, t=np.arange(n) % 5, w=random.uniform(0.5, 2, n))
+    data["other"], level = random.integers(20_000, size=n), random.normal(size=n)[data.g]
+    data["d"] = data.a + level + data.u
+    data["y"] = data.d + np.sign(np.sin(6 * data.a) * (data.b + 1)) + 5 * level + data.e
+    formula = "y ~ d | a + b + c + fe(g) + fe(t)"
+    fit = el.dml(formula, data, weights="w", cluster=cluster, repeats=1, n_jobs=1)
+    boosted = ["boosting" in each.weights for each in fit._repeats[0].learned]
+    assert boosted == [True, not has_whole_groups]
+
+
 def test_a_cluster_to_which_a_line_extrapolates_wildly_is_reported():
     data = grouped(30, 10).assign(y=lambda f: f.d + f.rest, d=lambda f: f.d + f.x)
     options = {"learner": "linear", "cluster": "g", "repeats": 1}
