@@ -11,6 +11,7 @@ from ..learning.features import Features
 from ..model_frame.design import Design
 from ..numerics.matrix import Matrix
 from ..numerics.rows import side_by_side
+from .base_levels import BaseLevel, base_levels
 from .estimand import Observed
 from .group_slopes import GroupSlopes
 from .groups import GroupAdjustment
@@ -24,6 +25,7 @@ class Equation:
     data: Observed
     controls: Features
     absorbed: int  # the degrees of freedom that fixed effects have used
+    bases: Sequence[BaseLevel]
     groups: GroupAdjustment | None = None  # if they are still in the data
     shared: SharedLassos | None = None  # with the other equations
 
@@ -53,7 +55,8 @@ def demeaned_equations(
         if others := [j for j in range(len(design.d)) if j not in together]:
             controls = Features.of(design, [design.x, design.d.select(others)])
         data = _observed(design, targets, together, normalize)
-        equations.append(Equation(data, controls, within.rank))
+        bases = base_levels(design.d.select(together), data)
+        equations.append(Equation(data, controls, within.rank, bases))
     if share_lassos and len(equations) > 1:
         equations = _with_shared_lassos(design, treatments, equations)
     return equations, notes
@@ -64,7 +67,7 @@ def _with_shared_lassos(
 ) -> list[Equation]:
     nuisances, barred = [], {}
     for together, equation in zip(treatments, equations, strict=True):
-        for nuisance in slope_nuisances(equation.data):
+        for nuisance in [*slope_nuisances(equation.data), *(b.nuisance for b in equation.bases)]:
             nuisances.append(nuisance)
             barred[nuisance.name] = [1 + len(design.x) + j for j in together]
     shared = SharedLassos(Features.of(design, [design.x, design.d]), nuisances, barred)
@@ -92,9 +95,9 @@ def equations_in_levels(
         others = [j for j in range(len(design.d)) if j not in together]
         parts = [part for part in (design.x, design.d.select(others), means) if part.names]
         seen = Features(parts or [design.x], design.weights, groups.clusters)
-        equations.append(
-            Equation(_observed(design, levels, together, normalize), seen, used, groups)
-        )
+        data = _observed(design, levels, together, normalize)
+        bases = base_levels(design.d.select(together), data)
+        equations.append(Equation(data, seen, used, bases, groups))
     if design.effects:
         notes.append(
             f"The learners see the means within {' and '.join(design.effects)}, and each "

@@ -185,4 +185,5 @@ class Plan:
         fitter = replace(fitter, yardsticks=number == 0, settled=settled, shared=equation.shared)
         known_role = "instrument" if len(self.design.z) else "treatment"
         has_few = self._arms_of_few is not None
-        return Recorder(fitter, self.clip, self.known, known_role, equation.groups, has_few)
+        bases = equation.bases if self.estimand is SLOPE and not self.known else ()
+        return Recorder(fitter, self.clip, self.known, known_role, equation.groups, has_few, bases)

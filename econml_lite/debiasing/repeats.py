@@ -14,6 +14,7 @@ from ..learning.cross_fitting import CrossFitter
 from ..learning.folds import Split
 from ..learning.nuisance import Learned, Nuisance, nuisance_weights
 from ..numerics.rows import Array, Groups, means, sums_of_squares, variances
+from .base_levels import BaseLevel, learn_with_bases
 from .estimand import Observed, Scores
 from .few_clusters import learn_with_levels
 from .groups import GroupAdjustment
@@ -29,6 +30,7 @@ class Recorder:
     known_role: str = "treatment"
     groups: GroupAdjustment | None = None
     has_few_clusters: bool = False  # in an arm
+    bases: Sequence[BaseLevel] = ()  # of the treatments, if those are asked for all at once
     learned: list[Learned] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -45,7 +47,9 @@ class Recorder:
                 ready[at] = np.ones_like(nuisance.target) * level  # as when no one can opt in
         unknown = [nuisance for at, nuisance in enumerate(nuisances) if at not in ready]
         fit = partial(learn_with_levels, self.fitter) if self.has_few_clusters else self.fitter
-        fitted = iter(self.groups.learn(fit, unknown) if self.groups else fit(unknown))
+        if self.groups:
+            fit = partial(self.groups.learn, fit)
+        fitted = iter(learn_with_bases(fit, self.bases, self.fitter.weights, unknown))
         predictions = []
         for at, nuisance in enumerate(nuisances):
             learned = Learned(nuisance, ready[at]) if at in ready else next(fitted)
