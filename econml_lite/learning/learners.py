@@ -99,9 +99,8 @@ def works_from_sums(learner: Any) -> bool:
 
 def is_mostly_python(learner: Learner, n_rows: int, n_columns: int) -> bool:
     """Whether fits in threads would only wait for the interpreter, and be slower than in turn."""
-    has_short_steps = isinstance(learner, LinearLearner) or (
-        isinstance(learner, Preset) and learner.name.startswith("boosting")
-    )
+    has_short_steps = isinstance(learner, LinearLearner) or learner.name.startswith("boosting")
+    has_short_steps |= learner.name in ("LinearRegression", "Ridge", "LogisticRegression")
     return has_short_steps and n_rows * n_columns < WORTH_THREADS
 
 
