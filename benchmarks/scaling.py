@@ -6,7 +6,8 @@ the data, so linear growth is 10; the other three leave the rows as they are. Th
 reads the same data from pandas, Polars, files and the command. speed_dml.py has `dml`.
 
 A cell is the growth in time, then in memory. Time is the processor's, until the result is printed,
-and memory is the peak that Python allocates. It forks, so it needs Linux or macOS.
+and memory is the peak that Python allocates. It forks, so it needs Linux or macOS. Set
+OMP_NUM_THREADS=1, since idle threads spin and would count as time.
 """
 
 import contextlib
@@ -211,6 +212,7 @@ CALLS = {
     "quantile_regression": quantiles(LINEAR, IN_CLUSTERS, cluster="state"),
     "quantile_regression, a category": quantiles(GROUPED, "rows levels", shape=SMALL),
     "quantile_regression, a category's slopes": quantiles("y ~ d0 | x1 + g * x0", "rows levels"),
+    "quantile_regression, groups of 10": quantiles("y ~ d0 | x1 + fe(unit)"),
     "quantile_regression, two effects": quantiles("y ~ d0 | x1 + fe(unit) + fe(g)", "rows levels"),
     "quantile_regression, unconditional": quantiles(
         GROUPED, f"{IN_CLUSTERS} levels", unconditional=True, cluster="state"
