@@ -123,8 +123,9 @@ def _varying(controls: Part) -> tuple[list[str], Matrix]:
     dense = side_by_side(np.empty((variables.n_stored, 0)), *numbers)
     thin = [sparse.csr_array((variables.n_stored, 0))]
     for _, run in groupby((f for f in features.values() if isinstance(f, Dummy)), lambda f: f.key):
-        (codes, *_), levels = zip(*((each.codes, each.level) for each in run), strict=True)
-        thin.append(dummies(codes, 1 + max(int(codes.max()), *levels))[:, list(levels)])
+        category = list(run)
+        codes, levels = category[0].codes, [each.level for each in category]
+        thin.append(dummies(codes, 1 + max(int(codes.max()), *levels))[:, levels])
     stored = SparseMatrix(dense, sparse.hstack(thin, format="csr"), is_dummy)
     varies = np.empty(len(features), dtype=bool)
     varies[~is_dummy] = np.ptp(dense, axis=0) > 0

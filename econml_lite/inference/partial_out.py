@@ -25,6 +25,7 @@ from ..numerics.rows import (
     side_by_side,
     sums_of_squares,
     weighted,
+    weights_at,
 )
 from ..numerics.standardised import Standardised
 from .cluster_grams import ClusterGrams, regress
@@ -272,7 +273,7 @@ def check_identified(
     # An exact relation holds in any subset of the rows, so a small one settles most cases.
     step = controls.n_rows // (3 * controls.n_columns + 500)
     if step > 1 and not isinstance(targets.values, Partitioned):
-        weights = None if targets.weights is None else targets.weights[::step]
+        weights = weights_at(targets.weights, slice(None, None, step))
         few = replace(targets, values=targets.values[::step], weights=weights)
         with suppress(DataError):
             if not _check_residuals(controls.every(step), few)[1]:

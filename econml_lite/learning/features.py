@@ -167,7 +167,7 @@ class Features:
         """Columns less any fixed effects. They may hold only the rows that are `among` a mask."""
         effects, weights = self.effects, self.weights
         if effects and among is not None:
-            effects = [Groups.of(groups.codes[among]) for groups in effects]
+            effects = [groups.take(among) for groups in effects]
             weights = weights_at(weights, among)
         return absorb([values], effects, weights).left if effects else values
 

@@ -12,13 +12,7 @@ from scipy.linalg import block_diag
 from scipy.sparse import csc_array
 
 from .matrix import Matrix, check_memory, joined_shift
-from .rows import (
-    Array,
-    Groups,
-    row_blocks,
-    sums_of_squares,
-    weighted,
-)
+from .rows import Array, Groups, row_blocks, sums_of_squares, weighted
 from .sparse_matrix import SparseMatrix, as_sparse, dummies, join_sparse, scale_rows
 
 FEWEST_UNSTORED = 16  # columns; fewer are as quick dense

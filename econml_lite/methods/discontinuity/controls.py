@@ -12,7 +12,7 @@ from ...learning.features import Features
 from ...learning.folds import make_splits
 from ...learning.nuisance import Nuisance
 from ...numerics.absorb import absorb
-from ...numerics.rows import Array, means, side_by_side
+from ...numerics.rows import Array, means, side_by_side, weights_at
 from ...numerics.workers import Workers
 from .bandwidth import Pilot
 from .jump import Discontinuity
@@ -40,7 +40,7 @@ def _less_controls(problem: Discontinuity) -> Array:
     regression = window.regression(
         problem.degree + 3,
         window.of(problem.targets),
-        None if weights is None else weights[window.rows],
+        weights_at(weights, window.rows),
         window.of(problem.controls),
         problem.effects,
     )
@@ -73,7 +73,7 @@ def with_learned_controls(
     linear = sorted({*linear, *design.x.always.tolist()})
 
     # The learner need not explain the trend, the jump or the groups, which are fitted anyway.
-    weights = None if design.weights is None else design.weights[window.rows]
+    weights = weights_at(design.weights, window.rows)
     left, is_near = np.zeros_like(problem.targets), np.zeros(design.nobs, dtype=bool)
     left[window.rows] = window.regression(
         problem.degree, window.of(problem.targets), weights, None, problem.effects

@@ -20,7 +20,7 @@ from ...inference.variances.independent import Robust
 from ...model_frame.design import Design
 from ...numerics.absorb import parameters
 from ...numerics.matrix import Matrix
-from ...numerics.rows import Array, Groups, side_by_side, typical_row
+from ...numerics.rows import Array, Groups, side_by_side, typical_row, weights_at
 from .local_polynomial import LocalPolynomial, Pair, Side
 from .neighbours import Neighbours, mixed
 from .window import Regression, Window
@@ -223,7 +223,7 @@ class Jumps:
         The kernel is in the smoother, and not in the weights, since it says nothing of precision.
         """
         problem, window = self.problem, jump.window
-        weights = None if problem.design.weights is None else problem.design.weights[window.rows]
+        weights = weights_at(problem.design.weights, window.rows)
         direction = jump.smoother if weights is None else jump.smoother / weights
         columns = (
             side_by_side(window.of(problem.controls), direction) if self.in_full else direction

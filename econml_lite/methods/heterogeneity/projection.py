@@ -16,7 +16,7 @@ from ...model_frame.part import Part
 from ...numerics.absorb import absorb
 from ...numerics.least_squares import LeastSquares
 from ...numerics.matrix import Matrix
-from ...numerics.rows import Array, Groups, means, side_by_side, weighted
+from ...numerics.rows import Array, Groups, means, side_by_side, weighted, weights_at
 from .effect_signals import Signal
 
 BAND_POINTS, MOST_POINTS = 30, 1000  # for each coefficient, and in all
@@ -80,7 +80,7 @@ class OrthonormalColumns:
         for step in dict.fromkeys([len(values) // (200 * k) + 1, 1]):
             columns = self.matrix.every(step).to_array()
             both = side_by_side(columns, weighted(columns, centred[::step]))
-            mass = None if weights is None else weights[::step]
+            mass = weights_at(weights, slice(None, None, step))
             kept = LeastSquares(Matrix(both), both[:, :0], mass).kept
             if len(kept) == 2 * k:
                 return []

@@ -122,7 +122,7 @@ class Selection:
 
     def score_of(self, matrix: Matrix, coef: Array, targets: Targets) -> Score:
         """From the Lassos of the outcome and of one block's treatments."""
-        if targets.n_treatments > 1:  # unlike selections would not add up for the base level
+        if targets.n_treatments > 1:  # with different controls, the dummies would not add up
             return self.refit(matrix, coef, targets)
         if self.double:
             score = self.refit(matrix, coef, targets)

@@ -10,7 +10,7 @@ import pandas as pd
 from ...errors import DataError, check_positive, verb
 from ...numerics.low_rank import LowRankProblem
 from ...numerics.panel_stack import cell_weights
-from ...numerics.rows import Array
+from ...numerics.rows import Array, weights_at
 from .adoption import adoption_dates, keep_periods, treated_cells
 from .completion_refit import Start, choose_rank, refit
 from .completion_solver import complete, cross_validate, linked
@@ -141,7 +141,7 @@ def matrix_completion(
 
     # Step 3: average the treated cells' gaps, and do it all again on placebos or resampled units.
     def gaps_among(units: Array, dates: Array) -> Array:
-        known, own = panel.observed[units], None if sizes is None else sizes[units]
+        known, own = panel.observed[units], weights_at(sizes, units)
         train = known & ~treated_cells(dates, y.shape[1])
         if debias:
             imputed = refit(y[units], x.at(units), train, start.take(units), rank, own).fitted
